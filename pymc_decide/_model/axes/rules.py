@@ -3,6 +3,7 @@
 This is a list of what is known. A node that is not on it is taken to combine all its entries.
 """
 
+from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -17,6 +18,7 @@ from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import EQ, Second
 from pytensor.scan.op import Scan
@@ -55,6 +57,14 @@ RANDOM = (RandomVariable, SymbolicRandomVariable)
 RESHAPING = (Reshape, JoinDims, SplitDims)
 # These claim to be elementwise whatever the user's functions do.
 CUSTOM = (CustomDistRV, CustomSymbolicDistRV, SimulatorRV)
+
+
+class RowFunction(Op):
+    """A function of columns, as in a Bambi formula, that gives each row a value of its own."""
+
+    @abstractmethod
+    def at(self, columns: list[np.ndarray]) -> np.ndarray:
+        """Its values, or a refusal if at these columns a row's value depends on the others."""
 
 
 class Mixing(Enum):
