@@ -27,6 +27,8 @@ _STATISTICS = {
     "treedepth__": "tree_depth",
 }
 _FORMATTED = re.compile(r"\W*\d[\d\s.,'%€$£]*")  # Such as 1,5 or $12.
+_STATISTIC = r"(?i)\b(?:mean|average|median|sd|std|stdev|total|sum|min|max)\b"
+_MOST_SUMMARIES = 10  # Rows with one label, such as the mean of each chain.
 _ELEMENT = re.compile(r"(.*[^\s\[])\[([^\[\]]+)\]")
 
 
@@ -50,7 +52,7 @@ def as_pandas(value: Any) -> Any:
 
 def frame_groups(frame: Frame) -> dict[str, xr.Dataset]:
     """The posterior, and as ``sample_stats`` any columns that end in two underscores."""
-    table = as_pandas(frame)
+    table = given = as_pandas(frame)
     levels = [name for name in table.index.names if name in _DIMS and name not in table]
     table = (table.reset_index(levels) if levels else table).rename(columns=str)
     if table.columns.has_duplicates or table.columns.nlevels > 1:
@@ -71,7 +73,28 @@ def frame_groups(frame: Frame) -> dict[str, xr.Dataset]:
     if statistics:
         renamed = table[list(statistics)].rename(columns=statistics)
         groups["sample_stats"] = _dataset(renamed, rows, coords)
+    require_only_draws(given)
     return groups
+
+
+def require_only_draws(table: pd.DataFrame) -> None:
+    """Refuse rows whose text sets them apart from the draws, such as a mean below them."""
+    levels = (table.index.get_level_values(at) for at in range(table.index.nlevels))
+    columns = (column for _, column in table.select_dtypes(exclude="number").items())
+    for labels in (x.to_numpy(object) for x in (*levels, *columns) if x.dtype.kind == "O"):
+        forms = pd.Series(map(str, labels)).str.replace(r"[\d.+-]", "", regex=True)
+        counts = forms.map(forms.value_counts()).to_numpy()
+        rare = counts <= np.clip(len(forms) // 10, 1, _MOST_SUMMARIES)
+        apart = rare & forms.str.contains(_STATISTIC).to_numpy()
+        # A rare level of a categorical variable would turn up between the ends too.
+        if (common := np.flatnonzero(~rare)).size and not rare[common[0] : common[-1]].any():
+            apart |= rare
+        if apart.any():
+            raise InputError(
+                f"Row {apart.argmax() + 1} of the draws is labelled {labels[apart.argmax()]!r}, "
+                "unlike the others, so it may hold totals or notes. Delete the rows that are no "
+                "draws or, if all are draws, drop those labels."
+            )
 
 
 def _layout(chain: pd.Series | None, draw: pd.Series | None) -> tuple[np.ndarray | None, dict]:

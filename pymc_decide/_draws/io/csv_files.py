@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._compat.frames import CHAIN, frame_groups
+from pymc_decide._compat.frames import CHAIN, frame_groups, require_only_draws
 from pymc_decide._display.messages import listed
 from pymc_decide.errors import DecideError, TraceFileError
 
 SUFFIXES = (".csv", ".tsv", ".txt")
+_LAST_ROWS, _COLUMNS_COMPARED = 8, 50  # Where a spreadsheet's formulas are looked for.
 _DECIMAL = re.compile(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?")
 _WHOLE = re.compile(r"[-+]?\d+([eE][-+]?\d+)?")
 _NO_THOUSANDS = re.compile(r"\.(\d{1,2}|\d{4,})(?![\d.])|(?<![\d.])(0|\d{4,})\.\d")
@@ -93,7 +94,7 @@ def _table(path: Path) -> pd.DataFrame:
             "values in the next. Keep one line of names, directly above the draws, and quote "
             "names that hold a comma."
         )
-    _refuse_totals(table, not names[0], f"{path} has totals or notes below its draws")
+    _refuse_summaries(table, path)
     # A first column without a name numbers the rows, as pandas and R write them.
     unused = [at for at, x in enumerate(names) if not x and (at == 0 or table[at].isna().all())]
     table = table.set_axis(names, axis=1).iloc[:, [x for x in range(len(names)) if x not in unused]]
@@ -106,17 +107,26 @@ def _table(path: Path) -> pd.DataFrame:
     return table
 
 
-def _refuse_totals(table: pd.DataFrame, numbered: bool, complaint: str) -> None:
-    """A last row that sums the others, or that has no number where the first row has."""
-    numbers = table.select_dtypes("number")
-    others, last = numbers.iloc[:-1], numbers.iloc[-1]
-    filled = last.notna() & ((others != 0).sum() > 2)
-    sums = np.isclose(others.sum()[filled], last[filled], rtol=1e-4, atol=0)
-    first, final = pd.to_numeric(table.iloc[[0, -1], 0], errors="coerce")
-    # Few whole numbers can add up to a last one by chance.
-    beyond = (last.abs() > others.abs().max())[filled]
-    if (sums.all() and beyond.any()) or (numbered and pd.notna(first) and pd.isna(final)):
-        raise TraceFileError(f"{complaint}, in its last row. Delete the rows that are no draws.")
+def _refuse_summaries(table: pd.DataFrame, path: Path) -> None:
+    """Rows that are labelled as no draws, and last rows with the sum or mean of those above."""
+    try:
+        require_only_draws(table)
+    except DecideError as error:
+        raise TraceFileError(f"{path} cannot be read. {error}") from None
+    numbers = table.select_dtypes("number").iloc[:, :_COLUMNS_COMPARED]
+    for at in range(max(len(table) - _LAST_ROWS, 1), len(table)):
+        above, row = numbers[:at], numbers.iloc[at]
+        filled = row.notna() & ((above != 0).sum() > 2)
+        # Few whole numbers can have the next as their sum or mean by chance.
+        is_sum = np.isclose(above.sum(), row, rtol=1e-4, atol=0), row.abs() > above.abs().max()
+        is_mean = (above.mean() - row).abs() < 1e-6 * above.std(), row % 1 != 0
+        if any(
+            equal[filled].all() and telling[filled].any() for equal, telling in (is_sum, is_mean)
+        ):
+            raise TraceFileError(
+                f"{path} has totals or notes below its draws: row {at + 1} holds the sum or mean "
+                "of those above. Delete the rows that are no draws."
+            )
 
 
 def _width(cells: list[str]) -> int:

@@ -25,6 +25,8 @@ CSV = FRAME.to_csv(index=False, lineterminator="\n")
     [
         FRAME,
         FRAME.sample(frac=1, random_state=0).assign(note="text"),
+        FRAME.assign(id=[f"d{at}" for at in range(150)], kind=[*"a" * 70, "b", *"a" * 78, "c"]),
+        FRAME.assign(kind=pd.Categorical(["min", "max"] * 75)).rename(index=str),
         FRAME.set_index(["draw", "chain"]).convert_dtypes(),
         FRAME.drop(columns="draw").assign(chain=FRAME["chain"].map("xyz".__getitem__)),
         FRAME.assign(draw=range(150)).rename(columns={"chain": ".chain", "draw": ".draw"}),
@@ -65,6 +67,11 @@ def test_elements_make_arrays_and_a_resampled_frame_is_a_frame(kind, tmp_path):
         (FRAME.rename(columns={"n": "a"}), LabelError, "unlike 'a'"),
         (FRAME[:0], InputError, "no draws"),
         (FRAME.assign(n=[*range(149), "total"]), InputError, "'total' in row 150"),
+        (pd.concat([FRAME[["a"]], FRAME[["a"]].describe()]), InputError, "151 .* 'count'"),
+        (FRAME.assign(id=[*(f"d{at}" for at in range(149)), "Mittel"]), InputError, "'Mittel'"),
+        (FRAME.assign(note=["Moyenne", *[None] * 149]), InputError, "Row 1 .* 'Moyenne'"),
+        (FRAME.assign(note=[*"x" * 49, "Chain mean"] * 3), InputError, "Row 50 "),
+        (FRAME.assign(chain=[*"x" * 50, *"y" * 50, *"z" * 49, "SD"]), InputError, "'SD'"),
         (FRAME.assign(n="1,5"), InputError, "'1,5' in row 1"),
     ],
 )
@@ -100,17 +107,19 @@ def test_a_file_as_people_save_it(tmp_path, text):
         (CSV.partition("\n")[2].encode(), "no line of names"),
         (b"a\n1,5\n2,5\n", "decimals with a point"),
         (b"a,b\n1,2\n\n3,4,5\n", "line 4"),
-        (b"a,b\n1,2\n3,4\nTotal,6\n", "'Total' in row 3"),
+        (b"a,b\n1,2\n3,4\nTotal,6\n", "Row 3 .* 'Total'"),
         (b"a,b\n1%,2%\n3%,4%\n", "'1%' in row 1"),
         (b"a;b\n1,5;2.000\n2,5;3.000\n", "'2.000', whose point"),
         (b"a;b\n980;2\n1.200;3\n", "'1.200', whose point"),
         (b"-1,2\n3,4\n5,6\n", "no line of names"),
         (b"run,a\nx,1\ny,2\nz,3\nAll,6\n", "totals or notes"),
         (b",a\n0,1\n1,2\nsd,0.7\n", "totals or notes"),
+        (b"run,a\nx,1\ny,2\nz,4\nMean,2.3\nSD,1.5\n", "labelled 'Mean'"),
+        (b"a,b\n1,2\n2,2\n4,5\n2.33333333,3\n1.52752523,1.73205081\n", "row 4 holds the sum or"),
         (b"home,draw\n0.5,0.2\n0.4,0.3\n", "'draw' holds fractions"),
         (b"# method = optimize\nlp__,a\n1,2\n", "Stan's optimize"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_bad_files_are_named(tmp_path, content, message):
     (tmp_path / "draws.csv").write_bytes(content)
