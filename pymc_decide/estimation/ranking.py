@@ -11,6 +11,7 @@ from pymc_decide._display.messages import listed
 from pymc_decide._draws.draws import Draws
 from pymc_decide._draws.labels import in_order_of, indexes_of, positions, require_unique
 from pymc_decide._draws.limits import require_room
+from pymc_decide._draws.weights.provenance import EQUAL
 from pymc_decide._draws.weights.trace import TraceLike
 from pymc_decide._kernels.blocks import Block
 from pymc_decide._kernels.estimators.ranks import ranks_within_rows
@@ -193,7 +194,25 @@ def _evaluated(event: Callable[[xr.Dataset], xr.DataArray], draws: Draws) -> xr.
     for dim, index in indexes_of(happens, happens.dims).items():
         if len(index) != widest.sizes[dim]:
             positions(index, widest.get_index(dim), dim, "one side of the event")
-    return in_order_of(happens, draws.data, draws.sample_dims, "the event").rename("The event")
+    happens = in_order_of(happens, draws.data, draws.sample_dims, "the event")
+    if draws.importance and draws.provenance.algorithm != EQUAL:
+        _require_draw_by_draw(event, draws, happens)
+    return happens.rename("The event")
+
+
+def _require_draw_by_draw(
+    event: Callable[[xr.Dataset], xr.DataArray], draws: Draws, happens: xr.DataArray
+) -> None:
+    """A mean or quantile inside the event ignores the weights. Changing other draws exposes it."""
+    time, size = draws.sample_dims[-1], draws.data.sizes[draws.sample_dims[-1]]
+    kept = {time: slice(size // 2)}
+    changed = draws.data.isel({time: np.where(np.arange(size) < size // 2, np.arange(size), 0)})
+    again = event(changed.assign_coords(draws.data.coords))
+    if not in_order_of(again, happens, draws.sample_dims, "the event")[kept].equals(happens[kept]):
+        raise InputError(
+            "The event depends on other draws, as through their mean, and that ignores the "
+            "weights. Get the number from point_estimate, and use it in the event."
+        )
 
 
 def _own_dims(draws: Draws, array: xr.DataArray) -> list[Hashable]:

@@ -95,6 +95,16 @@ def test_chains_that_disagree_are_named():
     assert "The chains disagree about 'e'" in repr(pmd.select(stuck, positive, fdr=0.1))
 
 
+def test_a_mean_over_weighted_draws_is_refused_and_the_advice_gives_one_half():
+    trace = pmd.reweight(TRACE, 0.7 * TRACE["x"].sel(shop="a", drop=True))
+    with pytest.raises(InputError, match="ignores the weights"):
+        pmd.select(trace, lambda draws: draws.x > draws.x.mean(SAMPLE), fdr=0.1)
+    mean = pmd.point_estimate(trace)["x"]
+    table = pmd.select(trace, lambda draws: draws.x > mean, fdr=0.1)
+    assert (abs(table["probability"] - 0.5) < 4 * table["mcse"]).all()
+    assert table["mcse"].max() < 0.01
+
+
 def test_refusals():
     gap = TRACE.where((TRACE["draw"] != 3) | (TRACE["shop"] != "c"))
     bar = xr.DataArray(np.zeros(5), {"shop": list("abcdE")})
