@@ -17,9 +17,8 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
         target = Path(path).expanduser().resolve()
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
             yield (draft := Path(folder) / "draft")
-            with draft.open(
-                "r+b"
-            ) as file:  # Else a crash could keep the name and lose the content.
+            # Without this, a crash could keep the name and lose the content.
+            with draft.open("r+b") as file:
                 os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, draft)

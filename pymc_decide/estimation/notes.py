@@ -10,11 +10,12 @@ from pymc_decide._draws.convergence import CHECK_THE_SAMPLER, HEAVY_TAIL, R_HAT_
 
 
 def notes(table: pd.DataFrame) -> list[str]:
-    columns = [table[name].to_numpy() for name in ("mcse", "r_hat") if name in list(table)]
+    headings = table.columns.tolist()
+    columns = [table[name].to_numpy() for name in ("mcse", "r_hat") if name in headings]
     if [(column.ndim, column.dtype.kind) for column in columns] != [(1, "f")] * 2:
         return []
     lines, (mcse, r_hat) = [], columns
-    names = pd.Index(table["variable"]) if list(table).count("variable") == 1 else table.index
+    names = pd.Index(table["variable"]) if headings.count("variable") == 1 else table.index
     if (rows := r_hat > R_HAT_LIMIT).any():
         lines.append(
             f"The chains disagree about {listed(names[rows].unique(0))} (R-hat up to "

@@ -94,7 +94,7 @@ def summary(
             *row, passed = results[name]
             results[name] = (*row, *ends, passed)
     index, numbers, reliable = tabulate(draws, computed(results, "Summarising", progressbar))
-    table = pd.DataFrame(dict(zip(COLUMNS + _INTERVAL, numbers, strict=False)), index=index)
+    table = pd.DataFrame(np.transpose(numbers), index, (COLUMNS + _INTERVAL)[: len(numbers)])
     table = draws.on_unreliable.mark_table(table, reliable)
     return with_notes(_tidied(table, draws, results) if tidy else table)
 

@@ -140,7 +140,8 @@ class Weights:
                 f"the ESS is {ess:.1f} of {self.size:,} draws "
                 f"(at least {ess_limit(self.size):.0f} needed)."
             )
-            if (beyond := mass_beyond(logs[at], weights[at], k)) > (limit := mass_limit(self.size)):
+            (beyond,) = mass_beyond(logs[[at]], weights[[at]], np.array([k]))
+            if beyond > (limit := mass_limit(self.size)):
                 line += f" Some {beyond:.0%} of the target is beyond the draws (limit {limit:.0%})."
             lines.append(line)
         if others := len(failed) - len(lines):
@@ -185,7 +186,7 @@ def _diagnose(
         for_tail = np.where(estimated & (time < _NOTICEABLE_TIME), 1.0, r_eff[rows])
         pareto_k[rows] = smooth_ratios(ratios, for_tail, settings.smooth)
         ess[rows] = np.where(empty, 0.0, np.clip([kish_ess(row) for row in ratios], 1, size))
-        beyond[rows] = list(map(mass_beyond, logs, ratios, pareto_k[rows]))
+        beyond[rows] = mass_beyond(logs, ratios, pareto_k[rows])
 
     step = max(_VALUES_AT_ONCE // size, 1)
     parts = [slice(start, start + step) for start in range(0, count, step)]

@@ -47,9 +47,10 @@ def _mass_outside(logs: np.ndarray, low: float, high: float) -> float:
     """For log ratios bu + c(u² − 1) in a standard normal u, the target is normal too."""
     mean, variance, third, at_peak = logs.mean(), 0.0, 0.0, 0
     for draw in range(logs.size):
-        variance += (logs[draw] - mean) ** 2 / logs.size
-        third += (logs[draw] - mean) ** 3 / logs.size
+        centred = logs[draw] - mean
+        variance, third = variance + centred * centred, third + centred * centred * centred
         at_peak += (high - _PEAK_WIDTH < logs[draw]) & (logs[draw] < high)
+    variance, third = variance / logs.size, third / logs.size
     depth, height, allowance = mean - low, high - mean, 1 + _VARIANCE_SHORTFALL / np.sqrt(logs.size)
     # The least log ratio is the parabola's vertex or above it, so it bounds c with little noise.
     c = depth - np.sqrt(max(depth**2 - allowance * variance / 2, 0))
@@ -66,20 +67,29 @@ def _mass_outside(logs: np.ndarray, low: float, high: float) -> float:
     return (math.erfc((right - centre) * scale) + math.erfc((centre - left) * scale)) / 2
 
 
-def mass_beyond(log_ratios: np.ndarray, weights: np.ndarray, pareto_k: float) -> float:
-    """The share of the target where the ratios exceed all those seen, judging by their bulk.
-
-    Pareto k looks only at the tail, so it misses runs whose extreme draws happen to be mild.
-    """
-    if not pareto_k > 0 or weights.max() < _heavy(weights):
-        return 0.0
-    if (low := log_ratios.min()) == -np.inf:
-        low = (log_ratios := log_ratios[log_ratios > -np.inf]).min()
-    return _mass_outside(log_ratios, low, log_ratios.max())
-
-
+@summing_kernel
 def _heavy(weights: np.ndarray) -> float:
-    return _HEAVY * weights.sum() / np.count_nonzero(weights)
+    total, used = 0.0, 0
+    for draw in range(weights.size):
+        total, used = total + weights[draw], used + (weights[draw] > 0)
+    return _HEAVY * total / used
+
+
+def mass_beyond(log_ratios: np.ndarray, weights: np.ndarray, pareto_k: np.ndarray) -> np.ndarray:
+    """For each row, the share of the target where the ratios exceed all those seen.
+
+    It judges by their bulk. Pareto k looks only at the tail, so it misses runs whose extreme draws
+    happen to be mild.
+    """
+    shares = np.zeros(len(weights))
+    low, high, largest = log_ratios.min(axis=1), log_ratios.max(axis=1), weights.max(axis=1)
+    for row in np.flatnonzero(pareto_k > 0):
+        if largest[row] >= _heavy(weights[row]):
+            logs = log_ratios[row]
+            if low[row] == -np.inf:
+                low[row] = (logs := logs[logs > -np.inf]).min()
+            shares[row] = _mass_outside(logs, low[row], high[row])
+    return shares
 
 
 def tail_draws(weights: np.ndarray) -> np.ndarray:
@@ -97,11 +107,13 @@ def error_inflation(weights: np.ndarray, tail: np.ndarray, chains: int) -> float
     """How much to widen an MCSE, since draws too rare to have been seen also add to the error."""
     if not tail.size:
         return 1.0
-    (k,), ess = tail_shape(weights[None]), kish_ess(weights)
+    (k,) = shapes = tail_shape(weights[None])
+    ess = kish_ess(weights)
     unevenness = np.sqrt(max(1 / ess - 1 / weights.size, 0))
     for_tail = 1 + _UNSEEN * np.clip(np.nan_to_num(k), 0, 0.8) ** 2 * unevenness
     with np.errstate(divide="ignore"):
-        bias = _BIAS_PER_MASS * mass_beyond(logs := np.log(weights), weights, k)
+        logs = np.log(weights)
+    (bias,) = _BIAS_PER_MASS * mass_beyond(logs[None], weights[None], shapes)
     # Autocorrelation makes that mass less certain. It also hides the tail, from k and from the bulk
     # alike, since a slow chain may never reach it.
     series = np.where(weights > 0, logs, logs[weights > 0].mean())
