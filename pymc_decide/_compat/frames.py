@@ -73,16 +73,16 @@ def frame_groups(frame: Frame) -> dict[str, xr.Dataset]:
     if statistics:
         renamed = table[list(statistics)].rename(columns=statistics)
         groups["sample_stats"] = _dataset(renamed, rows, coords)
-    require_only_draws(given)
+    _require_only_draws(given)
     return groups
 
 
-def require_only_draws(table: pd.DataFrame) -> None:
+def _require_only_draws(table: pd.DataFrame) -> None:
     """Refuse rows whose text sets them apart from the draws, such as a mean below them."""
     levels = (table.index.get_level_values(at) for at in range(table.index.nlevels))
     columns = (column for _, column in table.select_dtypes(exclude="number").items())
     for labels in (x.to_numpy(object) for x in (*levels, *columns) if x.dtype.kind == "O"):
-        forms = pd.Series(map(str, labels)).str.replace(r"[\d.+-]", "", regex=True)
+        forms = pd.Series(map(str, labels)).str.replace(r"[\d.+-]", "", regex=True).str.strip()
         counts = forms.map(forms.value_counts()).to_numpy()
         rare = counts <= np.clip(len(forms) // 10, 1, _MOST_SUMMARIES)
         apart = rare & forms.str.contains(_STATISTIC).to_numpy()

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._compat.frames import CHAIN, frame_groups, require_only_draws
+from pymc_decide._compat.frames import CHAIN, frame_groups
 from pymc_decide._display.messages import listed
 from pymc_decide.errors import DecideError, TraceFileError
 
@@ -96,6 +96,7 @@ def _table(path: Path) -> pd.DataFrame:
         )
     _refuse_summaries(table, path)
     # A first column without a name numbers the rows, as pandas and R write them.
+    table = table if names[0] else table.set_axis(table[0].to_numpy())
     unused = [at for at, x in enumerate(names) if not x and (at == 0 or table[at].isna().all())]
     table = table.set_axis(names, axis=1).iloc[:, [x for x in range(len(names)) if x not in unused]]
     if "" in table:
@@ -108,11 +109,7 @@ def _table(path: Path) -> pd.DataFrame:
 
 
 def _refuse_summaries(table: pd.DataFrame, path: Path) -> None:
-    """Rows that are labelled as no draws, and last rows with the sum or mean of those above."""
-    try:
-        require_only_draws(table)
-    except DecideError as error:
-        raise TraceFileError(f"{path} cannot be read. {error}") from None
+    """Last rows that hold the sum or the mean of those above, whatever their labels."""
     numbers = table.select_dtypes("number").iloc[:, :_COLUMNS_COMPARED]
     for at in range(max(len(table) - _LAST_ROWS, 1), len(table)):
         above, row = numbers[:at], numbers.iloc[at]

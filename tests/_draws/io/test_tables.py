@@ -107,7 +107,7 @@ def test_a_file_as_people_save_it(tmp_path, text):
         (CSV.partition("\n")[2].encode(), "no line of names"),
         (b"a\n1,5\n2,5\n", "decimals with a point"),
         (b"a,b\n1,2\n\n3,4,5\n", "line 4"),
-        (b"a,b\n1,2\n3,4\nTotal,6\n", "Row 3 .* 'Total'"),
+        (b"a,b\n1,2\n3,4\nTotal,6\n", "'Total' in row 3"),
         (b"a,b\n1%,2%\n3%,4%\n", "'1%' in row 1"),
         (b"a;b\n1,5;2.000\n2,5;3.000\n", "'2.000', whose point"),
         (b"a;b\n980;2\n1.200;3\n", "'1.200', whose point"),
