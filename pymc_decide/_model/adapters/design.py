@@ -10,9 +10,9 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.op import Op
 from pytensor.tensor import TensorVariable
 
+from pymc_decide._model.axes.rules import RowFunction
 from pymc_decide._model.new_data.formula import OWN_INDEX, ROWS
 from pymc_decide.errors import InputError, UnsupportedModelError
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _ENCODINGS = ("C", "S", "T")
 
 
-class FormulaCall(Op):
+class FormulaCall(RowFunction):
     """A function in a formula, such as ``bs(x, df=4)``, evaluated by Bambi's own machinery.
 
     ``levels`` holds the values of the columns that come as positions.
