@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import pymc_decide as pmd
+from pymc_decide._compat.traces import native_trace
 from pymc_decide._model.evaluate.numpy_ops import without_compiler
 from pymc_decide.errors import (
     InputError,
@@ -94,6 +96,26 @@ def test_a_fit_of_bambis_centred_intercept_is_refused():
     table = pmd.summary(corrected(center_predictors=False)).loc[["x", "Intercept"]]
     assert (abs(table["estimate"] - np.polyfit(data.x, data.y, 1)) < 4 * table["mcse"]).all()
     assert (table["mcse"] < 0.05).all()
+
+
+def test_a_laplace_fit_of_bambis_centred_intercept_is_refused():
+    bambi, data = pytest.importorskip("bambi"), pd.DataFrame({"x": [1.0, 2, 6], "y": [0.0, 3, 4]})
+    model = bambi.Model("y ~ x", data, priors={"sigma": 1})
+    # What `fit_laplace` returns for the model inside, whose intercept is the mean outcome.
+    rows, mean, sd = ["x", "Intercept"], [0.64, 7 / 3], np.array([0.27, 0.58])
+    x, intercept = np.random.default_rng(1).normal(mean, sd, (400, 2)).T
+    normal = {"mean_vector": ("rows", mean), "covariance_matrix": (("rows", "to"), np.diag(sd**2))}
+    draws = chains(x=x, Intercept=intercept).assign_attrs(inference_library="pymc")
+    fit = native_trace({"posterior": draws, "fit": xr.Dataset(normal, {"rows": rows})})
+    ours = pmd.normal_approximation(model)
+    for call in (
+        lambda: pmd.importance_sample(model, fit),
+        lambda: pmd.compare_normal(ours.sample(400), fit, model=model),
+        lambda: pmd.compare_normal(fit, ours),
+        lambda: pmd.predict(fit, model),
+    ):
+        with pytest.raises(ModelMismatchError, match="center_predictors=False"):
+            call()
 
 
 def test_the_laplace_fit_of_pymc_extras():

@@ -9,12 +9,14 @@ from pymc_decide._model.dims import in_model_order
 from pymc_decide._model.evaluate.constants import value_of
 from pymc_decide._model.new_data.formula import holders
 from pymc_decide._model.restore import differs
-from pymc_decide._model.transform.reparameterised import stated_prior
+from pymc_decide._model.transform.reparameterised import is_uncentred
 from pymc_decide.errors import ModelMismatchError
+
+BAMBIS_MARK = {"modeling_interface": "bambi"}  # on draws whose intercept is uncentred
 
 
 def from_bambi(group: xr.Dataset) -> bool:
-    return group.attrs.get("modeling_interface") == "bambi"
+    return BAMBIS_MARK.items() <= group.attrs.items()
 
 
 def require_bambis_fit(groups: Mapping[str, xr.Dataset], model: pm.Model, adapted: bool) -> None:
@@ -25,16 +27,15 @@ def require_bambis_fit(groups: Mapping[str, xr.Dataset], model: pm.Model, adapte
             "This trace comes from Bambi, which rewrites the intercept and drops variables after "
             "sampling, so it does not match the PyMC model inside. Pass the `bambi.Model` itself."
         )
-    if not adapted:
-        return
     is_sampled = "inference_library" in posterior.attrs and not from_bambi(posterior)
-    if is_sampled and any(stated_prior(rv) is not rv for rv in model.free_RVs):
+    # The model that a result holds may have been sampled itself, which leaves a record to check.
+    if is_sampled and (adapted or "sample_stats" not in groups) and is_uncentred(model):
         raise ModelMismatchError(
             "This trace was not finished by Bambi, so its intercept may be that of centred "
             "predictors. Sample with the Bambi model's `fit`, or use `center_predictors=False`."
         )
     # The data that Bambi stored. Those of `what_if` may have other rows.
-    for rv in model.observed_RVs if from_bambi(observed) else ():
+    for rv in model.observed_RVs if adapted and from_bambi(observed) else ():
         stored = observed.get(rv.name)
         if stored is not None and differs(
             in_model_order(model, stored), value_of(model.rvs_to_values[rv])

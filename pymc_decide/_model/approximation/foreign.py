@@ -20,6 +20,7 @@ from pymc_decide._model.evaluate.constants import evaluate, held, is_array
 from pymc_decide._model.fitted import resolve_model
 from pymc_decide._model.new_data.formula import holders
 from pymc_decide._model.transform.copy import copy_model
+from pymc_decide._model.transform.reparameterised import is_uncentred
 from pymc_decide.errors import InputError, ModelMismatchError, UnsupportedModelError
 
 ACCEPTED = "`normal_approximation`, `pm.fit` or pymc-extras' `fit_laplace`"
@@ -103,9 +104,10 @@ def _laplace(fit: xr.Dataset, model: pm.Model) -> Gaussian:
         rows = [f"{x.name}[{','.join(map(str, at))}]" if at else x.name for at in product(*axes)]
         order += [given.pop(row, row) for row in rows]
     if unmatched := [*given, *(row for row in order if isinstance(row, str))]:
+        centred = f" A fit of the model inside Bambi's has the centred intercept. {UNCENTRED}"
         raise ModelMismatchError(
             f"The Laplace fit and the model do not share the parameters {listed(unmatched)}. "
-            "Pass the model that was fitted."
+            f"Pass the model that was fitted.{centred if is_uncentred(model) else ''}"
         )
     try:
         factor = linalg.cholesky(fit["covariance_matrix"].values[np.ix_(order, order)], lower=True)

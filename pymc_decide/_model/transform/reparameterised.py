@@ -70,6 +70,11 @@ def stated_prior(rv: Variable) -> Variable:
     return rv.owner.inputs[0] if isinstance(rv.owner.op, UncentredRV) else rv
 
 
+def is_uncentred(model: pm.Model) -> bool:
+    """Whether the model stands for one of Bambi's, and has another intercept than that inside."""
+    return any(isinstance(rv.owner.op, UncentredRV) for rv in model.free_RVs)
+
+
 def _transform_of(prior: Variable) -> Transform | None:
     return _default_transform(prior.owner.op, prior)
 

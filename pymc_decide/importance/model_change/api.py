@@ -14,8 +14,9 @@ from pymc_decide._draws.weights.attach import attach_weights
 from pymc_decide._draws.weights.policy import Policy
 from pymc_decide._draws.weights.provenance import PSIS, REFIT, Provenance
 from pymc_decide._draws.weights.trace import TraceLike, WeightedTrace
+from pymc_decide._model.adapters.bambi_trace import BAMBIS_MARK
 from pymc_decide._model.fitted import FittedModel
-from pymc_decide._model.new_data.formula import by_group
+from pymc_decide._model.new_data.formula import by_group, holders
 from pymc_decide._model.support import grown_support
 from pymc_decide._typing import DataLike, Dims, OnUnreliable, RandomSeed
 from pymc_decide.errors import InputError, SupportError
@@ -216,7 +217,9 @@ def _refitted(
             "a method for several modes, such as pm.sample_smc."
         )
     posterior = posterior_of(fresh, model, fresh.points, True, fitted.groups["posterior"])
-    posterior.attrs = fitted.groups["posterior"].attrs | posterior.attrs  # Bambi's mark among them
+    posterior.attrs = fitted.groups["posterior"].attrs | posterior.attrs
+    if holders(model):
+        posterior.attrs |= BAMBIS_MARK
     return attach_weights(
         like_trace(fitted.trace, fresh.groups | {"posterior": posterior}),
         fresh.draws.by_draw(fresh.draws.log_ratios),
