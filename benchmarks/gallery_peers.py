@@ -5,6 +5,7 @@ import pandas as pd
 import pymc as pm
 import pymc_extras
 from pymc_marketing import mmm
+from pymc_marketing.mmm import multidimensional
 from scipy import stats
 
 from tests.gallery.example import Example
@@ -39,7 +40,7 @@ class MediaMix(Example):
     no_answer = dict.fromkeys(["Laplace", "MLE"], "The optimum lies on a bound of the decay.")
 
     def build(self, rows):
-        media = mmm.MMM(
+        media = multidimensional.MMM(
             date_column="date",
             channel_columns=["x"],
             control_columns=["w"],

@@ -4,8 +4,8 @@ from functools import cached_property
 
 import bambi as bmb
 import numpy as np
+from formulae.transforms import BSpline
 from scipy import special, stats
-from scipy.interpolate import BSpline
 
 from tests.gallery.example import DRAWS, GROUPS, Example
 from tests.gallery.oracle import ByRow
@@ -48,8 +48,10 @@ class BambiSpline(Formula):
     formula, family, priors = f"y ~ x + {spline}", "gaussian", (("sigma", SCALE),)
 
     def numpy(self, p, d):
-        knots = np.r_[[-1] * 4, np.median(d.w[: self.size]), [1] * 4]
-        basis = BSpline.design_matrix(d.w, knots, 3).toarray()[:, 1:]
+        # The basis is formulae's own, since its releases differ in how they centre it.
+        spline = BSpline()
+        spline(d.w[: self.size], df=4, lower_bound=-1, upper_bound=1)
+        basis = spline(d.w)
         mu = self.common(p, d, **{"x": d.x, self.spline: basis})
         return ByRow.of(stats.norm, mu, p.lognormal("sigma"))
 
