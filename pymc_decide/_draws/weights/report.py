@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 from pymc_decide._display.report import Report
+from pymc_decide._draws.layout import chain_labels
 from pymc_decide._draws.weights.diagnostics import Weights
+from pymc_decide._kernels.weighting import Weighting
 
 _COLUMNS = ["ess", "ess_mcmc", "pareto_k", "reliable"]
 _STYLE = {
@@ -39,10 +42,13 @@ def _verdict(weights: Weights) -> list[str]:
             *([] if weights.scenario_dims else weights.faults()),
             weights.provenance.advice,
         ]
-    worth = float(table["ess_mcmc"].min())
+    worth = table["ess_mcmc"].values.ravel()
+    chains = len(chain_labels(table, weights.settings.sample_dims))
+    rows = table["weights"].values.reshape(count, -1)
+    errors = [Weighting.of(row, chains).inflation for row in rows] / np.sqrt(worth)
     everywhere, at_least = (" in every scenario", "at least") if count > 1 else ("", "about")
     return [
-        f"The weights are reliable{everywhere}: the draws are worth {at_least} {worth:,.0f} "
+        f"The weights are reliable{everywhere}: the draws are worth {at_least} {worth.min():,.0f} "
         "independent draws from the target.",
-        f"A mean is then good to about {worth**-0.5:.1%} of a posterior sd.",
+        f"Allowing for the tail, a mean is good to about {errors.max():.1%} of a posterior sd.",
     ]

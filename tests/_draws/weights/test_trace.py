@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import arviz as az
@@ -263,6 +264,15 @@ def test_targets_beyond_the_draws_are_refused_or_have_an_honest_error():
         table = pmd.summary(weighted, "absolute")
         misses += np.abs(table["estimate"].values - shift.values) > 4 * table["mcse"].values
     assert (misses <= 1).all()
+
+
+def test_the_printed_precision_is_that_of_a_mean():
+    z, other = np.random.default_rng(0).normal(size=(2, 4, 1000))
+    weighted = pmd.reweight(xr.DataArray(other, dims=SAMPLE), 1.5 * z)
+    (mcse,) = pmd.summary(weighted)["mcse"]
+    assert mcse > 1.5 / np.sqrt(weighted.ess)
+    printed = float(re.search(r"good to about ([\d.]+)%", repr(weighted))[1]) / 100
+    assert printed == pytest.approx(mcse, rel=0.25)
 
 
 def test_mass_beyond_the_draws_is_named():
