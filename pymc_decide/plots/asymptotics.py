@@ -13,7 +13,6 @@ from pymc_decide._draws.labels import as_names
 from pymc_decide._typing import Names
 from pymc_decide.asymptotics.comparison.api import NormalComparison
 from pymc_decide.errors import InputError, LabelError
-from pymc_decide.plots.canvas import axes_or_new
 
 Panels: TypeAlias = Axes | np.ndarray
 
@@ -86,9 +85,7 @@ def plot_normal_comparison(
     panels = [ax, ax.inset_axes((0.72, 0.62, 0.26, 0.35))] if isinstance(ax, Axes) else ax
     pairs = np.asarray(panels).reshape(-1, 2)
     for row, (left, right) in zip(rows, pairs, strict=False):
-        curves = comparison.curves(row)
-        _draw_densities(left, curves)
-        _draw_quantiles(right, curves)
+        _draw_pair(left, right, comparison.curves(row))
         left.set(xlabel=as_text(_row_name(table.index, row)), ylabel="density")
         verdict, fails = table[["verdict", "fails"]].iloc[row]
         left.set_title(f"{verdict}: {fails}" if fails else verdict, fontsize="medium")
@@ -139,9 +136,9 @@ def plot_concentration(
     if column not in (None, "probability", "sd"):
         raise InputError(f"`column` must be 'probability' or 'sd', but it is {column!r}.")
     columns = [column or "probability"] if column or isinstance(ax, Axes) else ["probability", "sd"]
-    if ax is None and len(columns) == 2:
-        ax = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")[1]
-    ax = axes_or_new(None) if ax is None else ax
+    if ax is None:
+        size = (10, 4) if len(columns) == 2 else None
+        ax = plt.subplots(1, len(columns), figsize=size, layout="constrained")[1]
     if len(panels := np.asarray(ax).ravel()) != len(columns):
         raise InputError(f"`ax` holds {len(panels)} Axes, but the plot needs {len(columns)}.")
 
@@ -174,18 +171,15 @@ def plot_concentration(
     return ax
 
 
-def _draw_densities(ax: Axes, curves: xr.Dataset) -> None:
+def _draw_pair(left: Axes, right: Axes, curves: xr.Dataset) -> None:
     heights, edges = curves["posterior_density"].values, curves["bin_edges"].values
-    ax.stairs(heights, edges, fill=True, color="C0", alpha=0.5, label="posterior")
-    ax.plot(curves["value"], curves["normal_density"], color="C1", label="normal")
-    ax.locator_params(nbins=5)
-
-
-def _draw_quantiles(ax: Axes, curves: xr.Dataset) -> None:
+    left.stairs(heights, edges, fill=True, color="C0", alpha=0.5, label="posterior")
+    left.plot(curves["value"], curves["normal_density"], color="C1", label="normal")
     normal = curves["normal_quantile"].values
-    ax.plot(normal[[0, -1]], normal[[0, -1]], color="C1")
-    ax.plot(normal, curves["posterior_quantile"], ".", color="C0", markersize=4)
-    ax.locator_params(nbins=5)
+    right.plot(normal[[0, -1]], normal[[0, -1]], color="C1")
+    right.plot(normal, curves["posterior_quantile"], ".", color="C0", markersize=4)
+    for ax in (left, right):
+        ax.locator_params(nbins=5)
 
 
 def _draw_rate(ax: Axes, sd: pd.Series) -> None:

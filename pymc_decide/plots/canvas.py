@@ -1,4 +1,4 @@
-"""What every plot shares: its axes, and labels that stay text."""
+"""What every plot shares: its axes, and the colours and legend of its curves."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 _NAMED_CURVES = 8
 
 
-def axes_or_new(ax: Axes | None, **figure_options: Any) -> Axes:
-    return plt.subplots(layout="constrained", **figure_options)[1] if ax is None else ax
+def axes_or_new(ax: Axes | None) -> Axes:
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
 
 
 def curve_style(number: int, count: int, label: str) -> dict[str, Any]:

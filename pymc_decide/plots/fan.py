@@ -71,16 +71,8 @@ def draw_fan(
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if history is not None:
         past, order = scale[: history.size].sort_values(return_indexer=True)
-        ax.plot(
-            past,
-            history.values[order],
-            ".-",
-            color="0.2",
-            linewidth=0.8,
-            markersize=3,
-            label="observed",
-            zorder=3,
-        )
+        style: dict = {"color": "0.2", "linewidth": 0.8, "markersize": 3, "zorder": 3}
+        ax.plot(past, history.values[order], ".-", label="observed", **style)
     x, order = scale[len(every) - len(labels) :].sort_values(return_indexer=True)
     for probability, band, alpha in zip(PROBABILITIES, bands, (0.15, 0.25, 0.4), strict=True):
         lower, upper = band.squeeze().transpose(..., dim).values[:, order]

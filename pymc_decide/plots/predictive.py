@@ -84,7 +84,8 @@ def plot_predictive(
     if group is None:
         group = "predictions" if "predictions" in groups_of(trace) else "posterior_predictive"
     select: dict[str, Any] = {"group": group, "var_names": var_name, "coords": coords}
-    draws = Draws.of(trace, **select, sample_dims=sample_dims)
+    select["sample_dims"] = sample_dims
+    draws = Draws.of(trace, **select)
     if len(draws.data) > 1:
         raise InputError(
             f"There are predictions of {listed(draws.data)}. Pick one with `var_name`."
@@ -93,14 +94,8 @@ def plot_predictive(
     indexes = draws.indexes([*draws.scenario_dims, *array.dims])
     several = {key: index for key, index in indexes.items() if len(index) > 1}
     if dim is None and density is None and len(several) == 1:
-        dim = next(
-            (
-                str(key)
-                for key in array.dims
-                if key in several and on_a_scale(several[key]) is not None
-            ),
-            None,
-        )
+        ((key, labels),) = several.items()
+        dim = str(key) if key in array.dims and on_a_scale(labels) is not None else None
     if dim is not None and (dim not in several or dim not in array.dims or density is not None):
         raise InputError(
             f"A fan needs several labels along one dimension of {name!r}, and takes no `density`. "
@@ -116,18 +111,14 @@ def plot_predictive(
     if draws.masked.any():
         raise InputError("The weights of this scenario are unreliable. Pick another with `coords`.")
     curve = None if density is None else _curve(density, chosen)
-    select["sample_dims"] = sample_dims
 
     def only(result: Any) -> xr.DataArray:
         return result if isinstance(result, xr.DataArray) else result[name]
 
-    forecasts = [
-        (
-            f"best for {as_text(getattr(item, '__name__', item))}",
-            only(point_estimate(trace, item, **select)).compute(),
-        )
-        for item in (loss if isinstance(loss, list | tuple) else [loss])
-    ]
+    forecasts = []
+    for item in loss if isinstance(loss, list | tuple) else [loss]:
+        best = only(point_estimate(trace, item, **select)).compute()
+        forecasts.append((f"best for {as_text(getattr(item, '__name__', item))}", best))
     where = {key: np.ravel(chosen[key])[0] for key in coords or {} if key != dim}
     title = as_text(f"{name} ({describe_labels(where)})" if where else name, 60)
 
@@ -147,20 +138,16 @@ def plot_predictive(
     ax.stairs(heights, edges, fill=True, color="C0", alpha=0.45, label="predictive draws")
     if curve is not None:
         x, y = curve
-        style: dict[str, Any] = (
-            {"marker": "o", "markersize": 3, "linestyle": ""} if discrete else {}
-        )
         shown = x == x.round() if discrete else slice(None)
-        ax.plot(x[shown], y[shown], color="C0", label="predictive density", **style)
+        style = "o" if discrete else "-"
+        ax.plot(x[shown], y[shown], style, color="C0", markersize=3, label="predictive density")
     for number, (label, best) in enumerate(forecasts, start=1):
         forecast = best.item()
         shown_value = f"{forecast:.4g}" if abs(forecast) < 1e4 else f"{forecast:,.0f}"
         ax.axvline(forecast, color=f"C{number}", linestyle="--", label=f"{label}: {shown_value}")
     if discrete:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set_xlabel(title)
-    ax.set_ylabel("probability" if discrete else "density")
-    ax.set_ylim(bottom=0)
+    ax.set(xlabel=title, ylabel="probability" if discrete else "density", ylim=(0, None))
     ax.legend(fontsize="small")
     return ax
 
