@@ -8,10 +8,9 @@ from .decisions.actions.specs import Budget, Chance, Integer, Real
 from .decisions.api import decide
 from .decisions.information.api import evppi, evsi
 from .decisions.records import Gain, ScenarioResult
-from .decisions.result import Decision
+from .decisions.result import Decision, open_decision
 from .decisions.risk import CVaR
 from .decisions.stability import Stability
-from .decisions.storage import open_decision
 from .estimation.api import expected_loss, point_estimate
 from .estimation.intervals import interval
 from .estimation.ranking import rank, select

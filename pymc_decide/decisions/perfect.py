@@ -34,11 +34,9 @@ _HALVINGS, _FAR_HALVINGS = 20, 45
 
 def perfect_information(problem: Problem) -> tuple[float, float]:
     """The mean regret of a quantity against the best for each draw, and its error."""
-    problem = problem.realised
     table, region = problem.table, problem.space
     assert isinstance(region, Region)
-    problem.require_unchanged()
-    least, known = None, table.separable and not table.guessed
+    known = table.separable and not table.guessed
     alone = known and not (region.curves or (region.constrained and table.width > 1))
     tried = LEVELS.applies(problem.objective, region)
     if not (alone and tried) and (points := region.all_points(table.max_points)) is not None:
@@ -47,7 +45,7 @@ def perfect_information(problem: Problem) -> tuple[float, float]:
         least = np.sum([x.sum(axis=0) for _, x in _least_of_each(problem, region)], axis=0)
     elif table.width == 1:
         least = least_losses(table, spanning_grid(problem, region))[0]
-    if least is None:
+    else:
         return _from_single_draws(problem, region)
     (value,), (mcse,) = problem.means(np.maximum(problem.losses - least, 0)[None])
     return float(value), float(mcse)
@@ -120,12 +118,8 @@ def spanning_grid(problem: Problem, region: Region) -> np.ndarray:
         best = _best_rows(problem.table, grid)[0] if turn else best
         columns = zip(grid.T, best, strict=True)
         grid = np.column_stack([_respaced(*x, weights, count, region.integer) for x in columns])
-        grid = np.vstack([grid, problem.solution.point])
-        grid = (
-            grids.feasible_grid(region, grid)
-            if region.width == 1
-            else grids.distinct(region.snap(grid))
-        )
+        grid = region.snap(np.vstack([grid, problem.solution.point]))
+        grid = grids.distinct(grid) if region.width > 1 else grids.feasible_grid(region, grid)
     return grid
 
 

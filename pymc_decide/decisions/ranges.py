@@ -1,9 +1,8 @@
 """How far each quantity can move before it costs more than the tolerance."""
 
 import numpy as np
-import pandas as pd
 
-from pymc_decide.decisions.actions.grids import feasible_grid, reach_of
+from pymc_decide.decisions.actions.grids import reach_of
 from pymc_decide.decisions.actions.region import Region
 from pymc_decide.decisions.objective.losses import LossTable
 from pymc_decide.decisions.objective.score import Objective
@@ -14,8 +13,6 @@ _LADDER = 4.0 ** np.arange(-13, 1)
 _QUARTERS = np.array([0.25, 0.5, 0.75])
 _ROUNDS = 5
 _SECANTS, _CLOSE = 12, 0.02
-# A curve has so many points, and is so many times as wide as the near-optimal range.
-_CURVE_POINTS, _CURVE_WIDTH = 101, 5
 
 
 def near_optimal(
@@ -101,19 +98,3 @@ def _acceptable(
         moved = np.where(np.eye(len(point), dtype=bool), grid[:, None], point)
         allowed = region.feasible(moved.reshape(-1, len(point))).reshape(grid.shape)
     return allowed & (objective.regrets_alone(point, np.where(allowed, grid, point)) <= tolerance)
-
-
-def value_curve(
-    objective: Objective, region: Region, row: pd.Series, baseline: float | None
-) -> pd.Series:
-    """The value of a single quantity around its best, which is in ``row`` with its range."""
-    step = 1 if region.step is None else region.step[0]
-    best, lower, upper = row.iloc[:3] / step
-    widths = [width for width in (best - lower, upper - best) if np.isfinite(width)]
-    reach = _CURVE_WIDTH * max([*widths, region.integer]) or abs(best) / 10 or 1
-    if baseline is not None:
-        reach = max(reach, 1.2 * abs(baseline / step - best))
-    ends = region.snap(np.array([best - reach, best + reach]))
-    grid = feasible_grid(region, np.linspace(ends[0], ends[1], _CURVE_POINTS), np.array(best))
-    values = objective.losses.goal.sign * objective.scores(grid)
-    return pd.Series(values, region.labels_of(grid), name="value")

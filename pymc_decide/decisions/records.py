@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_decide._kernels.estimators.quantiles import quantile
 from pymc_decide.decisions.actions.space import Kind
 from pymc_decide.decisions.solvers.solution import Status
 
@@ -133,10 +134,29 @@ class ScenarioResult:
         """The chosen alternative's row of the table, or that of a single quantity."""
         return self.table.iloc[self.position]
 
+    @property
+    def rows(self) -> pd.DataFrame:
+        """A row for each alternative, item or segment. A segment's is its chosen alternative."""
+        return self.table[self.table["chosen"]] if self.kind == "segments" else self.table
+
+    @property
+    def item_name(self) -> str:
+        """What the rows are, such as "product" or "week and channel"."""
+        names = [self.by] if self.kind == "segments" else self.table.index.names
+        return " and ".join(str(name or "item") for name in names)
+
+    @property
+    def outcome_range(self) -> np.ndarray:
+        """The central 90% interval of the action's outcome."""
+        return central_interval(self.outcomes, self.weights)
+
+
+def central_interval(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return quantile(np.stack([values, values]), weights, np.array([1 - INTERVAL, 1 + INTERVAL]) / 2)
+
 
 def close_rivals(table: pd.DataFrame) -> np.ndarray:
     """Alternatives that more draws could put ahead. A copy of the leader is tied, not close."""
     gap, error = table["gap"].to_numpy(), table["gap_mcse"].to_numpy()
-    return (
-        (error != 0) & np.isfinite(gap) & (~(gap > 2 * error) | np.isinf(table["mcse"].to_numpy()))
-    )
+    unsure = ~(gap > 2 * error) | np.isinf(table["mcse"].to_numpy())
+    return unsure & (error != 0) & np.isfinite(gap)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from operator import attrgetter
 from os import PathLike
 from typing import Any
@@ -17,15 +16,15 @@ from pymc_decide._draws.files import replacing
 from pymc_decide._draws.weights.provenance import EQUAL, Provenance
 from pymc_decide._draws.weights.trace import TraceLike, WeightedTrace
 from pymc_decide._typing import Names
-from pymc_decide.decisions.presentation import saved
 from pymc_decide.decisions.presentation.frame import frame_of
-from pymc_decide.decisions.presentation.later import REOPENED, Later, require_valuable
-from pymc_decide.decisions.presentation.overview import InfluenceLike, Overview
+from pymc_decide.decisions.presentation.later import Later
+from pymc_decide.decisions.presentation.overview import InfluenceLike, Overview, first_solved
 from pymc_decide.decisions.presentation.printout import printout
+from pymc_decide.decisions.presentation.saved import Saved, read, write
 from pymc_decide.decisions.problem import Problem
 from pymc_decide.decisions.records import Gain, ScenarioResult
 from pymc_decide.decisions.stability import Stability
-from pymc_decide.errors import InputError, LabelError, UnreliableWeightsError
+from pymc_decide.errors import InputError, LabelError
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +80,13 @@ class Decision(Printable):
         divergences: int = 0,
         question: Question | None = None,
         totals: pd.Index | None = None,
-        later: Sequence[dict] | None = None,
+        later: Sequence[Later | None] = (),
     ) -> None:
         self.totals, self._question = totals, question
         self.results, self.stable, self.divergences = list(results), stable, divergences
         self._draws, self._problems = draws, problems
-        known = [{} for _ in results] if later is None else later
-        self._later = list(map(Later, problems, results, known))
+        pairs = zip(results, problems, strict=True)
+        self._later = later or [Later(x, problem, {}) if x else None for x, problem in pairs]
 
     @property
     def action(self) -> Any:
@@ -191,7 +190,7 @@ class Decision(Printable):
         If that includes predictions or simulated outcomes, it assumes that the future itself
         becomes known, which is worth more than any study of the parameters. Refused under CVaR.
         """
-        return self._joined([pair[0] if pair else np.nan for pair in self._perfect], "evpi")
+        return self._joined([x.evpi[0] if x else np.nan for x in self._later], "evpi")
 
     @property
     def evpi_assumes(self) -> str:
@@ -201,26 +200,20 @@ class Decision(Printable):
     @property
     def evpi_mcse(self) -> float | xr.DataArray:
         """The Monte Carlo standard error of `evpi`."""
-        return self._joined([pair[1] if pair else np.nan for pair in self._perfect], "evpi_mcse")
+        return self._joined([x.evpi[1] if x else np.nan for x in self._later], "evpi_mcse")
 
     @property
     def curve(self) -> pd.Series:
         """The value of a single quantity around its optimum, by action."""
-        if (
-            self.first_result.kind in ("alternatives", "segments")
-            or len(self.first_result.table) > 1
-        ):
+        result = self.first_result
+        if result.kind in ("alternatives", "segments") or len(result.table) > 1:
             raise InputError("Only a single quantity has a curve. Use `.table` for this decision.")
-        return self._stacked(self._each("curve"))
+        return self._stacked([x and x.curve.copy() for x in self._later])
 
     @property
     def first_result(self) -> ScenarioResult:
         """The first of `results` that is not masked."""
-        for result in filter(None, self.results):
-            return result
-        raise UnreliableWeightsError(
-            "No action was chosen, because the weights are unreliable. Refit the model instead."
-        )
+        return first_solved(self.results)
 
     def sel(self, **scenario: Hashable) -> "Decision":
         """The decision in one scenario, named by its label along each scenario dimension."""
@@ -238,7 +231,7 @@ class Decision(Printable):
         for place, (labels, draws) in enumerate(cases):
             own = slice(place, place + 1)
             parts = draws, self.results[own], self._problems[own], None, self.divergences
-            yield labels, Decision(*parts, later=[self._later[place].known])
+            yield labels, Decision(*parts, later=self._later[own])
 
     def to_frame(self) -> pd.DataFrame:
         """The action as a table, with the labels and other coordinates of its items.
@@ -248,18 +241,19 @@ class Decision(Printable):
         ``near_optimal_max`` are amounts that do nearly as well, and no forecast. Alternatives have
         ``chosen``, ``value``, ``value_mcse``, ``p_best``, ``outcome_q05`` and ``outcome_q95``.
         """
-        pairs = zip(self.results, self._later, strict=True)
-        return self._stacked([x and frame_of(x, partial(y.get, "contributions")) for x, y in pairs])
+        return self._stacked([x and frame_of(x) for x in self._later])
 
     def save(self, path: str | PathLike) -> None:
         """Write all that is printed or plotted to a file for `open_decision`.
 
         It is a zip of JSON and arrays. A failed write leaves an existing file whole.
         """
-        later = [own.to_save(evpi=len(self.results) == 1) for own in self._later]
-        saved.write(
-            path, self._draws, self.results, later, self.stable, self.totals, self.divergences
-        )
+        draws, own = self._draws, self._draws.importance
+        later = [x.to_save(evpi=len(self.results) == 1) if x else {} for x in self._later]
+        weights = own.table if own else draws.weights.to_dataset(name="weights")
+        settings, method = own.settings if own else None, draws.provenance.method
+        numbers = self.results, later, self.stable, self.totals, self.divergences
+        write(path, Saved(*numbers, weights, settings, method))
 
     def report(
         self,
@@ -283,21 +277,12 @@ class Decision(Printable):
         """
         from pymc_decide.decisions.presentation.page import page_of  # Matplotlib is slow to load.
 
-        page = page_of(overview_of(self, solved=True), title, unit, influence, sensitivity)
+        page = page_of(overview_of(self), title, unit, influence, sensitivity)
         with replacing(path) as draft:
             draft.write_text(page, encoding="utf-8")
 
     def _report(self) -> Report:
         return printout(overview_of(self))
-
-    @property
-    def _perfect(self) -> list[tuple[float, float] | None]:
-        for result in filter(None, self.results):
-            require_valuable(result)
-        return self._each("evpi")
-
-    def _each(self, name: str) -> list:
-        return [own.result and own.get(name) for own in self._later]
 
     def _gather(self, path: str, missing: float = np.nan) -> Any:
         values = [attrgetter(path)(result) if result else missing for result in self.results]
@@ -321,30 +306,47 @@ class Decision(Printable):
         return self._draws.stack_tables(tables)
 
 
-def problems_of(decision: Decision) -> tuple[Draws, Sequence[Problem | None]]:
-    """The draws and each scenario's problem, for a decision whose information can be valued."""
-    for result in filter(None, decision.results):
-        require_valuable(result)
-    if not any(decision._problems):
-        raise InputError(REOPENED.format("The value of information"))
-    return decision._draws, decision._problems
+def open_decision(path: str | PathLike) -> Decision:
+    """Open a file written by `Decision.save`. It holds only data, so nothing in it is run.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    Decision
+        It prints, plots and reports as the original did. `evppi`, `evsi` and `influence` need the
+        user's function, and refuse it.
+
+    Raises
+    ------
+    TraceFileError
+        If the file is missing, damaged, no decision, or comes from a later version.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, numpy as np, pandas as pd, pymc_decide as pmd
+    >>> draws = pd.DataFrame({"lift": np.random.default_rng(1).normal(1, 1, 1000)})
+    >>> decision = pmd.decide(draws, actions=[0, 1], utility=lambda d, launch: launch * d.lift)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     decision.save(pathlib.Path(folder) / "launch.zip")
+    ...     pmd.open_decision(pathlib.Path(folder) / "launch.zip").action
+    1
+    """
+    saved = read(path)
+    pairs = zip(saved.results, saved.later, strict=True)
+    later = [Later(x, None, known) if x else None for x, known in pairs]
+    parts = saved.draws, saved.results, [None] * len(later), saved.stable, saved.divergences
+    return Decision(*parts, totals=saved.totals, later=later)
 
 
-def overview_of(decision: Decision, solved: bool = False) -> Overview:
-    """What is shown. If it must be ``solved``, a decision without any action is refused."""
+def overview_of(decision: Decision) -> Overview:
     draws, index = decision._draws, decision.totals
-    if solved:
-        _ = decision.first_result
     if index is None and draws.importance and draws.scenario_dims:
         index = draws.importance.scenario_index
-    return Overview(
-        decision.results,
-        index,
-        decision.totals is not None,
-        decision.stable,
-        decision.divergences,
-        lambda place: decision._later[place].get("curve"),
-    )
+    by_total, later = decision.totals is not None, decision._later
+    return Overview(decision.results, later, index, by_total, decision.stable, decision.divergences)
 
 
 def _cell(value: Any) -> xr.DataArray:

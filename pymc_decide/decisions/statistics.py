@@ -18,7 +18,7 @@ from pymc_decide.decisions.chance import allowed_by
 from pymc_decide.decisions.objective.losses import LossTable
 from pymc_decide.decisions.problem import Problem, beyond
 from pymc_decide.decisions.ranges import near_optimal
-from pymc_decide.decisions.records import INTERVAL, Gain, ScenarioResult, close_rivals
+from pymc_decide.decisions.records import Gain, ScenarioResult, central_interval, close_rivals
 from pymc_decide.decisions.risk import weighted_means
 from pymc_decide.decisions.solvers.dispatch import search
 from pymc_decide.decisions.solvers.solution import Status
@@ -66,9 +66,7 @@ def summarise(
         kind=space.kind,
         sign=sign,
         worst=criterion.worst,
-        action=_with_coords(space.action(solution.point), table.source.data)
-        if isinstance(space, Region)
-        else space.action(solution.point),
+        action=_action(problem),
         name=space.describe(solution.point),
         method=solution.method,
         status=solution.status,
@@ -84,7 +82,7 @@ def summarise(
         outcomes=sign * outcomes + 0.0,
         budgets=budgets,
         chances=_chances(problem, halves),
-        by=str(*space.indexes) if problem.by_label else "",
+        by=str(*space.axes) if isinstance(space, Region) and problem.by_label else "",
         spend=spend,
         spreads=spreads,
         unknowns=table.source.unknowns,
@@ -95,9 +93,10 @@ def summarise(
     return result if baseline is None else _with_gain(result, problem, baseline)
 
 
-def _with_coords(action: Any, data: xr.Dataset) -> Any:
+def _action(problem: Problem) -> Any:
     """A plan keeps what the trace says of its labels."""
-    if not isinstance(action, xr.DataArray):
+    action, data = problem.space.action(problem.solution.point), problem.table.source.data
+    if problem.space.items is None:
         return action
     others = {name: x for name, x in data.coords.variables.items() if name not in data.xindexes}
     own = {name: x for name, x in others.items() if x.ndim and set(x.dims) <= set(action.dims)}
@@ -118,8 +117,7 @@ def _with_gain(result: ScenarioResult, problem: Problem, baseline: np.ndarray) -
     gains, lower, upper, probability = None, np.nan, np.nan, np.nan
     if not result.uncoupled:
         gains = beyond(losses, problem.realised.losses)
-        tails = np.array([1 - INTERVAL, 1 + INTERVAL]) / 2
-        lower, upper = quantile(np.stack([gains, gains]), weights, tails)
+        lower, upper = central_interval(gains, weights)
         probability = min(weights @ (gains > 0), 1)
     numbers = map(float, (value, mcse, lower, upper, probability))
     gain = Gain(problem.space.action(baseline), *numbers)
@@ -254,14 +252,9 @@ def _ranking(problem: Problem) -> tuple[pd.DataFrame, int, pd.DataFrame]:
         rows[:, -3:] = np.nan
     leaders = np.sort(np.argsort(rows[:, 2], kind="stable")[:_SPREADS])
     outcomes = np.ascontiguousarray(table.goal.sign * table.totals(points[leaders]))
-    spreads = np.column_stack(
-        [quantile(outcomes, criterion.weights, x) for x in _QUANTILES.values()]
-    )
-    return (
-        pd.DataFrame(rows, labels, _RANKING),
-        int(np.searchsorted(points[:, 0], problem.solution.point[0])),
-        pd.DataFrame(spreads, labels[leaders], list(_QUANTILES)),
-    )
+    spreads = {name: quantile(outcomes, criterion.weights, x) for name, x in _QUANTILES.items()}
+    position = int(np.searchsorted(points[:, 0], problem.solution.point[0]))
+    return pd.DataFrame(rows, labels, _RANKING), position, pd.DataFrame(spreads, labels[leaders])
 
 
 def _rankings(problem: Problem, space: Assignments) -> pd.DataFrame:

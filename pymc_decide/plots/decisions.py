@@ -46,7 +46,7 @@ def plot_decision(
     """
     if not isinstance(decision, Decision):
         raise InputError(f"Pass the result of `decide`, not a {type(decision).__name__}.")
-    overview = overview_of(decision, solved=True)
+    overview = overview_of(decision)
     lead = overview.lead
     gains = lead.gains is not None and not overview.by_total
     if ax is None:

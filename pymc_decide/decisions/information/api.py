@@ -25,11 +25,11 @@ from pymc_decide.decisions.information.predictors import (
     study_draws,
     study_results,
 )
-from pymc_decide.decisions.result import Decision, problems_of
+from pymc_decide.decisions.presentation.later import REOPENED, require_valuable
+from pymc_decide.decisions.result import Decision
 from pymc_decide.errors import InputError, SizeLimitError
 
 Row = tuple[float, float, bool]
-_MASKED: Row = (np.nan, np.nan, False)
 _STUDIES, _MAX_SIZES = 40_000, 10_000
 
 
@@ -84,7 +84,7 @@ def evppi(
     {'a': 0.4, 'c': 0.0, 'a, b': 0.6}
     """
     draws = _draws_of(decision)
-    _require_population(population)
+    population = _population(population)
     groups = parameter_groups(parameters, draws)
 
     def values(learner: Learner) -> Iterable[Row]:
@@ -92,7 +92,7 @@ def evppi(
             yield learner.value(parameter_values(parts, learner.draws), f"learning {label}")
 
     index = pd.Index(list(groups), name="parameter")
-    return _tabulate(decision, draws, values, index, "evppi", population, progressbar)
+    return _tabulate(decision, values, index, "evppi", population, progressbar)
 
 
 def evsi(
@@ -176,9 +176,7 @@ def evsi(
     index = _size_index(sizes)
     sizes = [int(n) if n % 1 == 0 else n for n in index.tolist()]
     costs = [0.0 if cost is None else _cost_at(cost, n) for n in sizes]
-    people = [
-        _require_population(population(n) if callable(population) else population) for n in sizes
-    ]
+    people = [_population(population(n) if callable(population) else population) for n in sizes]
     count, seed = _repeats(repeats, draws.size), int(generator(random_seed).integers(2**63))
 
     def values(learner: Learner) -> Iterable[Row]:
@@ -190,7 +188,7 @@ def evsi(
             else:
                 yield learner.value(study_results(study, learner.draws, count), f"a study of {n}")
 
-    table = _tabulate(decision, draws, values, index, "evsi", people, progressbar)
+    table = _tabulate(decision, values, index, "evsi", people, progressbar)
     net = table["evsi"].to_numpy().reshape(-1, len(sizes)) - costs
     gains = np.nan_to_num(net)
     best = (np.arange(len(sizes)) == gains.argmax(axis=1)[:, None]) & (gains > 0)
@@ -203,12 +201,13 @@ def _draws_of(decision: Decision) -> Draws:
             f"The value of information needs a Decision, not {type(decision).__name__}. "
             "Pass the result of `decide`."
         )
-    (draws, problems), result = problems_of(decision), decision.first_result
+    require_valuable(result := decision.first_result)
+    if not any(decision._problems):
+        raise InputError(REOPENED.format("The value of information"))
     if decision.totals is not None:
         raise InputError("The budget has several totals. Pick one with `decision.sel(total=...)`.")
-    if result.by and any(
-        isinstance(x.space, Region) and x.space.constrained for x in problems if x
-    ):
+    spaces = [x.space for x in decision._problems if x]
+    if result.by and any(isinstance(x, Region) and x.constrained for x in spaces):
         raise InputError(
             f"A constraint ties the labels of {result.by!r} together, so what is learnt cannot be "
             "valued label by label. Charge for what the budget limits in the loss, at the "
@@ -220,7 +219,7 @@ def _draws_of(decision: Decision) -> Draws:
             "regress. Decide one item at a time or with `by=`, or list some whole plans as "
             "alternatives."
         )
-    return draws
+    return decision._draws
 
 
 def _run(simulate: Callable, data: xr.Dataset, n: float, rng: np.random.Generator) -> Any:
@@ -233,19 +232,16 @@ def _run(simulate: Callable, data: xr.Dataset, n: float, rng: np.random.Generato
 
 def _tabulate(
     decision: Decision,
-    draws: Draws,
     values: Callable[[Learner], Iterable[Row]],
     index: pd.Index,
     name: str,
     population: float | list[float],
     progressbar: bool,
 ) -> pd.DataFrame:
-    rows = []
+    draws, rows, masked = decision._draws, [], [(np.nan, np.nan, False)] * len(index)
     with progress("Valuing information", draws.reliable.size * len(index), progressbar) as advance:
-        for problem, result in zip(problems_of(decision)[1], decision.results, strict=True):
-            for row in (
-                values(Learner(problem, result)) if problem and result else [_MASKED] * len(index)
-            ):
+        for problem, result in zip(decision._problems, decision.results, strict=True):
+            for row in values(Learner(problem, result)) if problem and result else masked:
                 rows.append(row)
                 advance()
     value, mcse, reliable = np.array(rows).T.reshape(3, -1, len(index))
@@ -260,7 +256,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and isfinite(value)
 
 
-def _require_population(population: Any) -> float:
+def _population(population: Any) -> float:
     if not (_is_number(population) and population >= 0):
         raise InputError(f"`population` is {population!r}. Give a finite number of at least 0.")
     return float(population)

@@ -19,7 +19,7 @@ _REFINEMENTS = 5
 # The grid is refined around a quantity that more than this share of the draws pick.
 _CROWDED = 0.04
 # A spanning grid takes several passes over the draws, and serves every call on one decision.
-_CANDIDATES: WeakKeyDictionary = WeakKeyDictionary()
+_GRIDS: WeakKeyDictionary = WeakKeyDictionary()
 
 
 class Learner:
@@ -54,57 +54,44 @@ class Learner:
 
 
 class _Choices:
-    """A table of actions by draws, which for a quantity grows as its grid is refined."""
+    """The actions among which a policy picks: alternatives, or a grid that is refined."""
 
     def __init__(self, problem: Problem, result: ScenarioResult) -> None:
         self.problem, self.result, self.draws = problem, result, problem.draws
-        self._region = space if isinstance(space := problem.space, Region) else None
-        if problem not in _CANDIDATES:
-            points = (
-                spanning_grid(problem, self._region) if self._region else space.all_points(np.inf)
-            )
-            _CANDIDATES[problem] = points
-        self._points = _CANDIDATES[problem]
-        self._gains: dict[float, np.ndarray] = {}
+        self._region = region = space if isinstance(space := problem.space, Region) else None
+        if problem not in _GRIDS:
+            _GRIDS[problem] = spanning_grid(problem, region) if region else space.all_points(np.inf)
+        self._points = _GRIDS[problem]
         if len(self._points) * self.draws.size > _MAX_GAINS:
             raise SizeLimitError(
                 f"A table of {len(self._points):,} actions by {self.draws.size:,} draws exceeds "
                 f"the limit of {_MAX_GAINS:,} values. Keep the leading actions, or thin the draws."
             )
 
-    def policy(self, predictors: np.ndarray) -> Policy:
-        if self._region is None:
-            return self._policy(predictors, self._points)
-        return self._on_grid(predictors, self._region)
-
     def _policy(self, predictors: np.ndarray, points: np.ndarray) -> Policy:
         """Only the actions that ever beat the chosen one are regressed, after a column of 0."""
-        gains = self._gains_at(points)
-        rivals = np.flatnonzero([gain.max() > 0 for gain in gains])
-        table = np.array([np.zeros(self.draws.size), *(gains[place] for place in rivals)])
+        problem, rows, beats = self.problem, [np.zeros((1, self.draws.size))], []
+        for _, losses in problem.table.sweep(points):
+            gains = 0 - beyond(losses, problem.losses)
+            beats.append(gains.max(axis=1) > 0)
+            rows.append(gains[beats[-1]])
+        table, rivals = np.vstack(rows), np.flatnonzero(np.concatenate(beats))
         if (ruinous := np.isinf(table[1:]).any(axis=1)).any():
             raise InputError(
                 f"The {self.result.word} is infinite on some draws for the actions "
-                f"{listed(self.problem.space.labels_of(points[rivals[ruinous]]))}, and no "
+                f"{listed(problem.space.labels_of(points[rivals[ruinous]]))}, and no "
                 "regression can tell when they become safe. Give them a finite penalty, or leave "
                 "them out of `decide`."
             )
-        quantities = (
-            np.append(self.problem.solution.point, points[rivals]) if self._region else None
-        )
+        quantities = np.append(problem.solution.point, points[rivals]) if self._region else None
         table = np.ascontiguousarray(table.T)
         policy = best_policy(predictors, table, self.draws.weighting, quantities)
         return policy._replace(shares=np.bincount(rivals, policy.shares[1:], len(points)))
 
-    def _gains_at(self, points: np.ndarray) -> list[np.ndarray]:
-        new = points[[key not in self._gains for key in points[:, 0].tolist()]]
-        for rows, losses in self.problem.table.sweep(new):
-            gains = 0 - beyond(losses, self.problem.losses)
-            self._gains.update(zip(new[rows, 0].tolist(), gains, strict=True))
-        return [self._gains[key] for key in points[:, 0].tolist()]
-
-    def _on_grid(self, predictors: np.ndarray, region: Region) -> Policy:
-        """Halve the steps of the grid where picks crowd, for as long as that adds value."""
+    def policy(self, predictors: np.ndarray) -> Policy:
+        """Halve the steps of a grid where picks crowd, for as long as that adds value."""
+        if (region := self._region) is None:
+            return self._policy(predictors, self._points)
         grid, last = self._opening_grid(region), -np.inf
         for _ in range(_REFINEMENTS):
             policy = self._policy(predictors, grid)

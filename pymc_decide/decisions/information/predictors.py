@@ -10,7 +10,6 @@ from pymc_decide._compat.selection import row_labels
 from pymc_decide._display.messages import listed
 from pymc_decide._draws.draws import Draws
 from pymc_decide._draws.labels import in_order_of
-from pymc_decide._kernels.weighting import stand_ins
 from pymc_decide.decisions.objective.sources import OutcomeSource
 from pymc_decide.errors import InputError, LabelError, SizeLimitError
 
@@ -23,8 +22,7 @@ _SUMMARY_FORM = (
 )
 
 Parameters = str | tuple[str, ...] | Iterable[str | Sequence[str]]
-# A variable, and the position of one of its elements or None for them all.
-Part = tuple[Hashable, int | None]
+Part = tuple[Hashable, Sequence[int]]  # a variable, and the positions of some of its elements
 
 
 def parameter_groups(parameters: Parameters, draws: Draws) -> dict[str, list[Part]]:
@@ -41,21 +39,16 @@ def parameter_groups(parameters: Parameters, draws: Draws) -> dict[str, list[Par
             )
         label = ", ".join(names)
         groups[label] = [_part(name, draws) for name in dict.fromkeys(names)]
-        count = sum(_element(n, draws).size if at is None else 1 for n, at in groups[label])
+        count = sum(len(places) for _, places in groups[label])
         _require_few(count, draws.size, repr(label), "Name fewer, or a Deterministic of them.")
     return groups
 
 
 def parameter_values(parts: list[Part], draws: Draws) -> np.ndarray:
-    columns = []
-    for name, position in parts:
-        array = draws.data[name]
-        if position is not None:
-            own = _element(name, draws)
-            array = array.isel(
-                dict(zip(own.dims, np.unravel_index(position, own.shape), strict=True))
-            )
-        columns.append(_finite(draws.matrix(array), draws, f"The parameter {name!r}"))
+    columns = [
+        _finite(draws.matrix(draws.data[name])[:, places], draws, f"The parameter {name!r}")
+        for name, places in parts
+    ]
     return np.hstack(columns).T[:, :, None]
 
 
@@ -66,7 +59,7 @@ def _element(name: Hashable, draws: Draws) -> xr.DataArray:
 
 def _part(name: str, draws: Draws) -> Part:
     if name in draws.data.data_vars:
-        return name, None
+        return name, range(_element(name, draws).size)
     for variable in draws.data.data_vars:
         if name.startswith(f"{variable}["):
             labels = row_labels(variable, _element(variable, draws))
@@ -75,7 +68,7 @@ def _part(name: str, draws: Draws) -> Part:
                     f"{name!r} is not the label of exactly one element of {variable!r}, whose "
                     f"elements are {listed(labels)}. Name one of those, or the whole variable."
                 )
-            return variable, labels.index(name)
+            return variable, [labels.index(name)]
     raise LabelError(
         f"{name!r} is not among the decision's variables, which are {listed(draws.data)}. Check "
         "the spelling, and that the `group` given to `decide` holds it."
@@ -86,11 +79,8 @@ def study_draws(draws: Draws) -> xr.Dataset:
     """The draws that a simulator sees. One of weight zero, which may hold NaN, is replaced."""
     data, weights = draws.data, draws.weights
     if not weights.all():
-        place = np.unravel_index(
-            stand_ins(draws.flat_weights)[weights.values.argmin()], weights.shape
-        )
-        stand_in = data.isel(dict(zip(weights.dims, place, strict=True)), drop=True)
-        data = data.where(weights.variable > 0, stand_in)
+        heaviest: Any = weights.variable.argmax(...)
+        data = data.where(weights.variable > 0, data.isel(heaviest, drop=True))
     return OutcomeSource(data, weights).draws_for(None, integers=True)
 
 

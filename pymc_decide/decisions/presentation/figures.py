@@ -9,14 +9,8 @@ from matplotlib.figure import Figure
 
 from pymc_decide._display.messages import as_text, label_text
 from pymc_decide._display.numbers import percent, rounded
-from pymc_decide.decisions.presentation.overview import (
-    Overview,
-    item_name,
-    leading_rows,
-    outcome_range,
-    rows_of,
-)
-from pymc_decide.decisions.records import INTERVAL, ScenarioResult
+from pymc_decide.decisions.presentation.overview import Overview, leading_rows
+from pymc_decide.decisions.records import INTERVAL, ScenarioResult, central_interval
 
 _ROWS, _MANY_ROWS = 50, 12
 # Beyond so many scenarios, those that matter get a row each instead of a colour.
@@ -39,7 +33,7 @@ def new_axes(figure: Figure, overview: Overview, panels: int) -> np.ndarray:
 def draw_choice(ax: Axes, overview: Overview, measure: str, outcome: str) -> None:
     """The actions side by side. ``measure`` and ``outcome`` name their value and its draws."""
     lead, names = overview.lead, _row_names(overview)
-    what, count, basis = item_name(lead), len(rows_of(lead)), leading_rows(lead, _ROWS)[1]
+    what, count, basis = lead.item_name, len(lead.rows), leading_rows(lead, _ROWS)[1]
     if overview.by_total:
         _draw_totals(ax, overview, measure)
     elif _crowded(overview):
@@ -49,18 +43,21 @@ def draw_choice(ax: Axes, overview: Overview, measure: str, outcome: str) -> Non
         what, count = what if count <= _ROWS else "Choice", 0
         _draw_segments(ax, lead)
     else:
-        for place, result in enumerate(overview.results):
-            if result is not None:
-                _draw_series(
-                    ax, overview, place, outcome if lead.kind == "alternatives" else measure
+        for place, later in enumerate(overview.later):
+            if later and names:
+                _draw_rows(ax, overview, place, later.result, outcome)
+            elif later:
+                _draw_curve(
+                    ax, later.result, later.curve, as_text(overview.name(place)), f"C{place}"
                 )
+                ax.set(xlabel="Action", ylabel=as_text(measure, 60))
     if names:
         shown = min(len(names), _SCENARIO_ROWS if _crowded(overview) else _ROWS)
         note = f" ({shown} {basis} of {count:,})" if count > shown else ""
         ax.set_yticks(range(len(names)), names, size="small" if shown > _MANY_ROWS else "medium")
         ax.set(ylim=(len(names) - 0.5, -0.5), ylabel=as_text(what) + note)
     if overview.index is None and lead.kind != "alternatives":
-        low, high = outcome_range(lead)
+        low, high = lead.outcome_range
         ends = " and ".join(rounded(end, high - low) for end in (low, high))
         ax.set_title(f"{INTERVAL:.0%} of this choice's outcomes lie between {ends}", size="medium")
     _legend(ax, max(4, len(names) / 4))
@@ -72,7 +69,7 @@ def _crowded(overview: Overview) -> bool:
 
 
 def _row_names(overview: Overview) -> list[str]:
-    lead, labels = overview.lead, rows_of(overview.lead).index
+    lead, labels = overview.lead, overview.lead.rows.index
     if overview.by_total:
         return []
     if _crowded(overview):
@@ -96,14 +93,10 @@ def _legend(ax: Axes, height: float) -> None:
         ax.legend(loc="upper center", bbox_to_anchor=below, ncols=columns, fontsize="small")
 
 
-def _draw_series(ax: Axes, overview: Overview, place: int, measure: str) -> None:
-    lead, result = overview.lead, overview.results[place]
-    assert result is not None
-    name, colour = as_text(overview.name(place)), f"C{place}"
-    if lead.kind != "alternatives" and len(lead.table) == 1:
-        _draw_curve(ax, result, overview.curve(place), name, colour)
-        ax.set(xlabel="Action", ylabel=as_text(measure, 60))
-        return
+def _draw_rows(
+    ax: Axes, overview: Overview, place: int, result: ScenarioResult, outcome: str
+) -> None:
+    lead, name, colour = overview.lead, as_text(overview.name(place)), f"C{place}"
     shown = leading_rows(lead, _ROWS)[0]
     rows, count = lead.table.index[shown], len(overview.results)
     table = result.table.reindex(rows)
@@ -130,9 +123,8 @@ def _draw_series(ax: Axes, overview: Overview, place: int, measure: str) -> None
     chosen = np.array([label == result.row.name for label in rows])
     ring: dict = {"ms": 14 / count**0.3, "fillstyle": "none", "label": "" if name else "Chosen"}
     ax.plot(values[chosen], places[chosen], "o", color=colour, **ring)
-    ax.set_xlabel(
-        as_text(measure, 60) + f": {centre.lower()}, 50% and 90% of outcomes" * bool(name)
-    )
+    key = f": {centre.lower()}, 50% and 90% of outcomes" if name else ""
+    ax.set_xlabel(as_text(outcome, 60) + key)
     if not (name or result.uncoupled):
         _beside(ax, list(map(percent, table["p_best"])), "Chance of being best")
 
@@ -160,7 +152,7 @@ def _times_chosen(result: ScenarioResult) -> pd.Series:
 
 
 def _draw_segments(ax: Axes, result: ScenarioResult) -> None:
-    if len(rows := rows_of(result)) > _ROWS:
+    if len(rows := result.rows) > _ROWS:
         counts = _times_chosen(result)
         ax.barh(range(len(counts)), counts)
         ax.set_xlabel(as_text(f"Times chosen, by {result.by}"))
@@ -172,7 +164,7 @@ def _draw_segments(ax: Axes, result: ScenarioResult) -> None:
 
 def _draw_totals(ax: Axes, overview: Overview, measure: str) -> None:
     pairs = zip(overview.index, overview.results, strict=True)  # type: ignore[arg-type]
-    rows = sorted((total, x.value, *outcome_range(x)) for total, x in pairs if x)
+    rows = sorted((total, x.value, *x.outcome_range) for total, x in pairs if x)
     totals, values, lower, upper = np.transpose(rows)
     ax.plot(totals, values, "o-", label="Best plan")
     ax.fill_between(totals, lower, upper, alpha=0.15, label=f"{INTERVAL:.0%} of outcomes")
@@ -206,20 +198,17 @@ def draw_gains(ax: Axes, overview: Overview, label: str) -> None:
     series = [(as_text(overview.name(at)), x) for at, x in enumerate(overview.results)]
     for place, (name, result) in enumerate([("", overview.lead)] if _crowded(overview) else series):
         if result is not None and result.gain is not None and result.gains is not None:
-            gain = result.gain
-            better = f"{percent(gain.probability)} chance of doing better"
-            words = f"{name}: " * bool(name) + (
-                "the baseline is best" if result.keeps_baseline else better
-            )
-            ends = gain.lower, gain.upper
-            _histogram(ax, result.gains, result.weights, ends, words, f"C{place}", bool(name))
+            better = f"{percent(result.gain.probability)} chance of doing better"
+            words = "the baseline is best" if result.keeps_baseline else better
+            words = f"{name}: {words}" if name else words
+            _histogram(ax, result.gains, result.weights, words, f"C{place}", outline=bool(name))
     ax.axvline(0, color="0.4", linestyle=":")
     ax.set_xlabel(as_text(label, 60))
     _legend(ax, 4)
 
 
 def draw_outcomes(ax: Axes, result: ScenarioResult, label: str) -> None:
-    _histogram(ax, result.outcomes, result.weights, outcome_range(result), "", "C0", False)
+    _histogram(ax, result.outcomes, result.weights, "", "C0", outline=False)
     ax.set_xlabel(as_text(label, 60))
     if result.keeps_baseline:
         ax.set_title("The baseline is the best action", size="medium")
@@ -227,15 +216,9 @@ def draw_outcomes(ax: Axes, result: ScenarioResult, label: str) -> None:
 
 
 def _histogram(
-    ax: Axes,
-    values: np.ndarray,
-    weights: np.ndarray,
-    interval: Sequence[float] | np.ndarray,
-    label: str,
-    colour: str,
-    outline: bool,
+    ax: Axes, values: np.ndarray, weights: np.ndarray, label: str, colour: str, outline: bool
 ) -> None:
-    (lower, upper), counted = interval, values[weights > 0]
+    (lower, upper), counted = central_interval(values, weights), values[weights > 0]
     margin = 2 * (upper - lower) or np.inf  # A heavy tail would squeeze the bulk into one bar.
     low, high = max(counted.min(), lower - margin), min(counted.max(), upper + margin)
     if high - low <= 1e-12 * abs(high):

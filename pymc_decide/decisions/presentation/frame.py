@@ -1,43 +1,22 @@
 """A decision as a table to join with a plan."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from pymc_decide._draws.labels import label_columns
-from pymc_decide.decisions.objective.evaluators import Differences
-from pymc_decide.decisions.presentation.overview import rows_of
-from pymc_decide.decisions.problem import Problem
+from pymc_decide.decisions.presentation.later import Later
 from pymc_decide.decisions.records import ScenarioResult
 
 
-def contributions(problem: Problem, result: ScenarioResult) -> np.ndarray:
-    """Rows of each item's expected loss or utility and its error; NaN if only a total is known."""
-    if "value" in result.table:
-        return rows_of(result)[["value", "mcse"]].to_numpy().T
-    if len(result.table) == 1:
-        return np.array([[result.mean], [result.mcse if result.worst == 1 else np.nan]])
-    problem.require_unchanged()
-    table = problem.table
-    means = np.full((2, table.width), np.nan)
-    if table.separable and not isinstance(table.evaluator, Differences):
-        for _, items, losses in table.blocks(problem.solution.point[None]):
-            means[:, items] = problem.means(losses[0])
-    elif (kept := problem.contributions()) is not None:
-        means[:] = problem.means(kept)
-    return means * [[result.sign], [1]] + 0.0
-
-
-def frame_of(result: ScenarioResult, contributed: Callable[[], np.ndarray]) -> pd.DataFrame:
-    rows = rows_of(result)
+def frame_of(later: Later) -> pd.DataFrame:
+    result, rows = later.result, later.result.rows
     if result.kind == "alternatives":
         assert result.spreads is not None
         frame = rows[["value", "mcse", "p_best"]].rename(columns={"mcse": "value_mcse"})
         frame.insert(0, "chosen", np.arange(len(rows)) == result.position)
         return frame.join(result.spreads[["q05", "q95"]].add_prefix("outcome_"))
-    value, mcse = contributed()
+    value, mcse = later.contributions
     columns = {**_spend(result), "expected_contribution": value, "contribution_mcse": mcse}
     if result.kind == "segments":
         choices = rows.index.get_level_values(-1)

@@ -1,6 +1,6 @@
 """What is shown of a decision, and which of its many rows matter most."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,9 +9,10 @@ import pandas as pd
 
 from pymc_decide._display.messages import describe_labels, label_text
 from pymc_decide._display.numbers import within_range
-from pymc_decide._kernels.estimators.quantiles import quantile
-from pymc_decide.decisions.records import INTERVAL, ScenarioResult
+from pymc_decide.decisions.presentation.later import Later
+from pymc_decide.decisions.records import ScenarioResult
 from pymc_decide.decisions.stability import Stability
+from pymc_decide.errors import UnreliableWeightsError
 
 
 class InfluenceLike(Protocol):
@@ -30,11 +31,11 @@ class Overview:
     """``index`` labels the ``results``: by scenario, by a budget's total, or not at all."""
 
     results: Sequence[ScenarioResult | None]
+    later: Sequence[Later | None]
     index: pd.Index | None
     by_total: bool
     stable: Stability | None
     divergences: int
-    curve: Callable[[int], pd.Series]
 
     @property
     def solved(self) -> list[ScenarioResult]:
@@ -47,7 +48,7 @@ class Overview:
     @property
     def lead(self) -> ScenarioResult:
         """The result that stands for all."""
-        return self.reference or self.solved[0]
+        return self.reference or first_solved(self.results)
 
     def name(self, place: int) -> str:
         if self.index is None:
@@ -72,20 +73,23 @@ class Overview:
         return np.array([x is not None and _choices(x).equals(ours) for x in self.results])
 
 
+def first_solved(results: Sequence[ScenarioResult | None]) -> ScenarioResult:
+    for result in filter(None, results):
+        return result
+    raise UnreliableWeightsError(
+        "No action was chosen, because the weights are unreliable. Refit the model instead."
+    )
+
+
 def _choices(result: ScenarioResult) -> pd.Index:
     if result.kind == "alternatives":
         return result.table.index[[result.position]]
-    return rows_of(result).index if result.kind == "segments" else pd.Index(result.table["action"])
-
-
-def rows_of(result: ScenarioResult) -> pd.DataFrame:
-    """A row for each alternative, item or segment. That of a segment is its chosen alternative."""
-    return result.table[result.table["chosen"]] if result.kind == "segments" else result.table
+    return result.rows.index if result.kind == "segments" else pd.Index(result.table["action"])
 
 
 def leading_rows(result: ScenarioResult, count: int) -> tuple[np.ndarray, str]:
-    """The places among `rows_of` to show, and by what they were picked if some are left out."""
-    rows = rows_of(result)
+    """The places among its ``rows`` to show, and by what they were picked if some are left out."""
+    rows = result.rows
     if result.kind == "alternatives":
         size, basis = -rows["gap"].to_numpy(), "best"
     elif len(rows) <= count:
@@ -99,14 +103,6 @@ def leading_rows(result: ScenarioResult, count: int) -> tuple[np.ndarray, str]:
     return np.argsort(-np.asarray(size, float), kind="stable")[:count], basis * (len(rows) > count)
 
 
-def item_name(result: ScenarioResult) -> str:
-    """What the rows are, such as "product" or "week and channel"."""
-    index = result.table.index
-    if result.kind == "segments":
-        return result.by
-    return " and ".join(str(name or "item") for name in index.names)
-
-
 def named(result: ScenarioResult, baseline: bool = False) -> str:
     """The action, or the baseline, in words."""
     action = result.gain.baseline if baseline and result.gain else result.action
@@ -117,9 +113,3 @@ def named(result: ScenarioResult, baseline: bool = False) -> str:
     if baseline:
         return result.baseline_name if result.kind == "alternatives" else "the baseline"
     return result.name
-
-
-def outcome_range(result: ScenarioResult) -> np.ndarray:
-    """The central interval of the action's outcome."""
-    levels = np.array([1 - INTERVAL, 1 + INTERVAL]) / 2
-    return quantile(np.stack([result.outcomes, result.outcomes]), result.weights, levels)

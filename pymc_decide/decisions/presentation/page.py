@@ -3,8 +3,9 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import jinja2
 import matplotlib.style
@@ -16,14 +17,7 @@ from matplotlib.figure import Figure
 from pymc_decide._display.messages import label_text
 from pymc_decide._display.numbers import in_full, percent, rounded, within_range
 from pymc_decide.decisions.presentation import figures
-from pymc_decide.decisions.presentation.overview import (
-    InfluenceLike,
-    Overview,
-    item_name,
-    leading_rows,
-    outcome_range,
-    rows_of,
-)
+from pymc_decide.decisions.presentation.overview import InfluenceLike, Overview, leading_rows
 from pymc_decide.decisions.presentation.prose import Prose, searched
 from pymc_decide.decisions.records import ScenarioResult
 from pymc_decide.errors import InputError
@@ -32,20 +26,14 @@ _ROWS, _CHANGES, _TOTALS = 50, 10, 6
 _PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     caption: str
     svg: str  # In base64: as an image, it can neither run a script nor fetch anything.
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     columns: dict[str, list[str]]
     caption: str = ""
-
-    @property
-    def rows(self) -> Iterator[tuple[str, ...]]:
-        return zip(*self.columns.values(), strict=True)
 
 
 Part = str | Picture | Table
@@ -65,9 +53,7 @@ def page_of(
     if sensitivity is not None and "diagnosis" not in getattr(sensitivity, "columns", ()):
         raise InputError("`sensitivity` takes the result of `pymc_decide.prior_sensitivity`.")
     prose = Prose(overview.lead, unit or "")
-    sections: dict[str, list[Part]] = (
-        _by_total(overview, prose) if overview.by_total else _of_one(overview, prose)
-    )
+    sections = _by_total(overview, prose) if overview.by_total else _of_one(overview, prose)
     sections["What could change the answer"] = [
         *_scenarios(overview, prose),
         *([] if influence is None else _influence(influence, prose)),
@@ -78,6 +64,7 @@ def page_of(
         headline="The best plan for each budget" if overview.by_total else prose.headline(),
         cautions=list(prose.cautions(overview)),
         sections={heading: parts for heading, parts in sections.items() if parts},
+        zip=zip,
     )
 
 
@@ -106,7 +93,7 @@ def _by_total(overview: Overview, prose: Prose) -> dict[str, list[Part]]:
     worth = {
         "Budget": list(plans),
         prose.measure: [x.amount(x.result.value, x.result.mcse) for x in plans.values()],
-        "9 in 10 outcomes": [x.span(*outcome_range(x.result)) for x in plans.values()],
+        "9 in 10 outcomes": [x.span(*x.result.outcome_range) for x in plans.values()],
     }
     if prose.result.gain is not None:
         gains = (x.result.gain for x in plans.values())
@@ -132,7 +119,7 @@ def _plan(result: ScenarioResult, prose: Prose) -> Iterator[Part]:
     if result.kind == "quantity":
         return
     places, basis = leading_rows(result, _CHANGES if result.kind == "alternatives" else _ROWS)
-    rows, columns = rows_of(result).iloc[places], _labels(result, places)
+    rows, columns = result.rows.iloc[places], _labels(result, places)
     if result.kind != "alternatives":
         columns["Choose"] = _chosen(result, places)
     if result.kind != "alternatives" and result.gain is not None:
@@ -155,9 +142,9 @@ def _plan(result: ScenarioResult, prose: Prose) -> Iterator[Part]:
 
 
 def _labels(result: ScenarioResult, places: np.ndarray) -> dict[str, list[str]]:
-    index = rows_of(result).index[places]
+    index = result.rows.index[places]
     index = index.droplevel(-1) if result.kind == "segments" else index
-    heading = "Option" if result.kind == "alternatives" else item_name(result)
+    heading = "Option" if result.kind == "alternatives" else result.item_name
     columns = {heading: list(map(label_text, index))}
     if result.kind != "alternatives" and index.nlevels == 1 and np.ndim(result.action):
         # A plan's own columns say more than the numbers of its rows.
@@ -168,14 +155,14 @@ def _labels(result: ScenarioResult, places: np.ndarray) -> dict[str, list[str]]:
 
 
 def _chosen(result: ScenarioResult, places: np.ndarray) -> list[str]:
-    rows = rows_of(result).iloc[places]
+    rows = result.rows.iloc[places]
     if result.kind == "segments":
         return list(map(label_text, rows.index.get_level_values(-1)))
     return [within_range(*row) for row in rows.iloc[:, :3].to_numpy()]
 
 
 def _left_out(result: ScenarioResult, places: np.ndarray, basis: str) -> str:
-    return f"The {len(places)} {basis} of {len(rows_of(result)):,} are shown." * bool(basis)
+    return f"The {len(places)} {basis} of {len(result.rows):,} are shown." * bool(basis)
 
 
 def _comparison(overview: Overview, prose: Prose) -> Picture:
@@ -215,7 +202,7 @@ def _scenarios(overview: Overview, prose: Prose) -> Iterator[Part]:
     places = overview.leading(_CHANGES)
     actions = [x and Prose(x, "").action for x in overview.results]
     table = stable.table.assign(action=actions, survives=overview.holds).iloc[places]
-    yield _changes("Assumption", list(map(overview.name, places)), table, count, prose)
+    yield _changes("Assumption", map(overview.name, places), table, count, prose)
 
 
 def _influence(influence: InfluenceLike, prose: Prose) -> Iterator[Part]:
@@ -225,9 +212,7 @@ def _influence(influence: InfluenceLike, prose: Prose) -> Iterator[Part]:
         rest = f" and {len(flipping) - _CHANGES:,} more" * (len(flipping) > _CHANGES)
         yield f"The choice rests on {', '.join(map(label_text, flipping[:_CHANGES]))}{rest}."
     table = influence.table.head(_CHANGES)
-    yield _changes(
-        "Without", list(map(label_text, table.index)), table, len(influence.table), prose
-    )
+    yield _changes("Without", map(label_text, table.index), table, len(influence.table), prose)
 
 
 def _sensitivity(table: pd.DataFrame, prose: Prose) -> Iterator[Part]:
@@ -246,13 +231,12 @@ def _sensitivity(table: pd.DataFrame, prose: Prose) -> Iterator[Part]:
     yield _changes("Change", labels, rows, len(table), prose)
 
 
-def _changes(heading: str, labels: list[str], rows: pd.DataFrame, of: int, prose: Prose) -> Table:
+def _changes(heading: str, names: Iterable, rows: pd.DataFrame, of: int, prose: Prose) -> Table:
     """What becomes of the choice, or of the estimates, under each change."""
-    columns = {heading: labels}
+    columns = {heading: list(names)}
     if "cost" in rows:
-        columns["Best choice then"] = list(
-            map(prose.other_action, rows["action"], rows["survives"])
-        )
+        actions = map(prose.other_action, rows["action"], rows["survives"])
+        columns["Best choice then"] = list(actions)
         if rows["cost"].notna().any():
             columns["Cost of keeping ours"] = list(map(prose.amount, rows["cost"], rows["mcse"]))
     else:
@@ -261,6 +245,5 @@ def _changes(heading: str, labels: list[str], rows: pd.DataFrame, of: int, prose
         columns["Shift, in standard deviations"] = [
             "not known" if np.isnan(x) else rounded(x, 1) for x in rows["shift"]
         ]
-    return Table(
-        columns, f"The {len(rows)} that matter most of {of:,} are shown." * (len(rows) < of)
-    )
+    caption = f"The {len(rows)} that matter most of {of:,} are shown."
+    return Table(columns, caption if len(rows) < of else "")

@@ -1,6 +1,6 @@
 """A decision in the words one would use with a manager, for terminals and notebooks."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,7 @@ from pymc_decide._display.messages import listed
 from pymc_decide._display.numbers import in_full, percent, rounded, with_error, within_range
 from pymc_decide._display.report import Facts, Report
 from pymc_decide._draws.convergence import HEAVY_TAIL
-from pymc_decide.decisions.presentation.overview import (
-    Overview,
-    item_name,
-    leading_rows,
-    named,
-    rows_of,
-)
+from pymc_decide.decisions.presentation.overview import Overview, leading_rows, named
 from pymc_decide.decisions.records import INTERVAL, ScenarioResult, close_rivals
 from pymc_decide.decisions.solvers.solution import Status
 
@@ -34,16 +28,11 @@ def printout(overview: Overview) -> Report:
 
 def _of_one(overview: Overview) -> Report:
     result = overview.lead
-    facts = [
-        *_worth(result),
-        *_certainty(result),
-        *_limits(result),
-        *_cautions([result], overview.divergences),
-    ]
+    facts = [*_worth(result), *_certainty(result), *_limits(result)]
     title, table = f"Decision: choose {named(result)}", None
     places, basis = leading_rows(result, _ROWS)
-    rows = rows_of(result).iloc[places]
-    shown = _of(len(rows), len(rows_of(result)), f"the {basis}")
+    rows = result.rows.iloc[places]
+    shown = _of(len(rows), len(result.rows), f"the {basis}")
     if result.kind == "alternatives":
         table = _columns(result, rows)
     elif result.kind == "segments":
@@ -53,8 +42,8 @@ def _of_one(overview: Overview) -> Report:
         texts = [[within_range(x, *row[1:]) for x in row] for row in rows.values[:, :3]]
         cells = [(best, f"{lower} to {upper}") for best, lower, upper in texts]
         table = pd.DataFrame(cells, rows.index, ["choose", "near-optimal"])
-        title = f"Decision: a quantity for each {item_name(result)}{shown}"
-    return _report(title, facts, table, [result])
+        title = f"Decision: a quantity for each {result.item_name}{shown}"
+    return _report(overview, title, facts, table)
 
 
 def _of_scenarios(overview: Overview, index: pd.Index) -> Report:
@@ -72,13 +61,13 @@ def _of_scenarios(overview: Overview, index: pd.Index) -> Report:
         rows.append(row | {"note": "chains disagree" if result.disagreement else note})
     table = pd.DataFrame(rows, index[places]).fillna("")
     table["note"] = table.pop("note")
-    facts = list(_cautions(results, overview.divergences))
+    facts = []
     if stable is not None:
-        facts.insert(0, ("Stable", f"{'yes' if stable else 'no'}: {stable.verdict}"))
         if kept := stable.reference:
-            facts.insert(0, ("Choice", f"{named(kept)}, {stable.origin}"))
+            facts.append(("Choice", f"{named(kept)}, {stable.origin}"))
+        facts.append(("Stable", f"{'yes' if stable else 'no'}: {stable.verdict}"))
     title = "Decision by scenario" + _of(len(table), len(results), "those that differ most")
-    return _report(title, facts, table.loc[:, (table != "").any()], results)
+    return _report(overview, title, facts, table.loc[:, (table != "").any()])
 
 
 def _of_totals(overview: Overview, totals: pd.Index) -> Report:
@@ -90,18 +79,15 @@ def _of_totals(overview: Overview, totals: pd.Index) -> Report:
             row |= {"used": in_full(used), "marginal value": with_error(marginal, mcse)}
         rows.append(row | {"choose": named(result)})
     title = "Decision by total" + _of(len(rows), len(results), "evenly spaced")
-    table = pd.DataFrame(rows, totals[places]).fillna("")
-    return _report(title, list(_cautions(results, overview.divergences)), table, results)
+    return _report(overview, title, [], pd.DataFrame(rows, totals[places]).fillna(""))
 
 
 def _report(
-    title: str,
-    facts: list[Fact],
-    table: pd.DataFrame | None,
-    results: Sequence[ScenarioResult | None],
+    overview: Overview, title: str, facts: list[Fact], table: pd.DataFrame | None
 ) -> Report:
-    warning = next((x.disagreement for x in results if x and x.disagreement), "")
-    is_plan = any(x and x.kind in ("items", "segments") for x in results) and len(results) > 1
+    solved, facts = overview.solved, [*facts, *_cautions(overview.solved, overview.divergences)]
+    warning = next((x.disagreement for x in solved if x.disagreement), "")
+    is_plan = any(x.kind in ("items", "segments") for x in solved) and len(overview.results) > 1
     if is_plan and table is not None and table["choose"].str.len().max() > _LABEL_WIDTH:
         facts, table = [*facts, ("Plans", "see .to_frame()")], table.drop(columns="choose")
     parts = [] if table is None else ["", table.rename(index=_shortened).map(_shortened)]
@@ -137,7 +123,12 @@ def _certainty(result: ScenarioResult) -> Iterator[Fact]:
         yield "Search", f"all {len(result.table):,} feasible alternatives were compared"
         rivals = listed(result.table.index[close_rivals(result.table)])
     else:
-        yield from _leeway(result)
+        within = f"within {rounded(result.tolerance, result.tolerance)} of the best"
+        if result.kind == "quantity":
+            ends = result.row.iloc[1:3]
+            yield "Near-optimal", f"{' to '.join(within_range(x, *ends) for x in ends)}, {within}"
+        elif result.kind == "items":
+            yield "Near-optimal", f"{within}, moving one {result.item_name} at a time"
         verdict = "proven optimal on these draws" if result.proven else "the best found"
         advised = result.status not in (Status.PROVEN, Status.CONTINUOUS)
         yield "Search", f"{verdict}, by {result.method}" + f"; {result.status.value}" * advised
@@ -147,15 +138,6 @@ def _certainty(result: ScenarioResult) -> Iterator[Fact]:
     if result.optimism > result.mcse / 4:
         amount = rounded(result.optimism, result.optimism)
         yield "Optimism", f"choosing on the same draws flatters the value by about {amount}"
-
-
-def _leeway(result: ScenarioResult) -> Iterator[Fact]:
-    within = f"within {rounded(result.tolerance, result.tolerance)} of the best"
-    if result.kind == "quantity":
-        ends = result.row.iloc[1:3]
-        yield "Near-optimal", f"{' to '.join(within_range(end, *ends) for end in ends)}, {within}"
-    elif result.kind == "items":
-        yield "Near-optimal", f"{within}, moving one {item_name(result)} at a time"
 
 
 def _limits(result: ScenarioResult) -> Iterator[Fact]:
@@ -179,16 +161,13 @@ def _heading(name: Hashable) -> str:
 
 def _heavy(result: ScenarioResult) -> str:
     """What has an infinite Monte Carlo error, if anything that bears on the choice has."""
-    table = result.table
-    if result.kind == "alternatives" and (rows := np.isinf(table["mcse"])).any():
-        return f"the {result.measure} of {listed(table.index[rows])}"
-    if result.kind == "alternatives" and (rows := np.isinf(table["gap_mcse"])).any():
-        return f"the gap to {listed(table.index[rows])}"
+    for column, what in {"mcse": f"{result.measure} of", "gap_mcse": "gap to"}.items():
+        if result.kind == "alternatives" and (rows := np.isinf(result.table[column])).any():
+            return f"the {what} {listed(result.table.index[rows])}"
     return f"the {result.measure}" if np.isinf(result.mcse) else ""
 
 
-def _cautions(results: Sequence[ScenarioResult | None], divergences: int) -> Iterator[Fact]:
-    solved = list(filter(None, results))
+def _cautions(solved: list[ScenarioResult], divergences: int) -> Iterator[Fact]:
     if heavy := next(filter(None, map(_heavy, solved)), ""):
         yield "Heavy tail", f"{heavy} {HEAVY_TAIL}"
     if solved and solved[0].uncoupled:

@@ -9,13 +9,7 @@ import pandas as pd
 
 from pymc_decide._display.messages import label_text
 from pymc_decide._display.numbers import in_full, percent, rounded, within_range
-from pymc_decide.decisions.presentation.overview import (
-    Overview,
-    item_name,
-    named,
-    outcome_range,
-    rows_of,
-)
+from pymc_decide.decisions.presentation.overview import Overview, named
 from pymc_decide.decisions.records import ScenarioResult
 
 _LIMITS = 6
@@ -40,7 +34,7 @@ class Prose:
 
     def _end(self, end: float, width: float) -> str:
         # The error of a 5% quantile is about twice that of the mean.
-        error = 2 * self.result.mcse * width / (np.ptp(outcome_range(self.result)) or np.inf)
+        error = 2 * self.result.mcse * width / (np.ptp(self.result.outcome_range) or np.inf)
         return self.amount(end, np.fmin(max(error, width / 100), width / 4))
 
     @property
@@ -81,7 +75,7 @@ class Prose:
         result, gain = self.result, self.result.gain
         text = f"Choose {self.action}."
         if result.kind in ("items", "segments"):
-            text = f"Follow the plan below, for each {item_name(result)}."
+            text = f"Follow the plan below, for each {result.item_name}."
         if result.keeps_baseline:
             text += " That is the baseline, and no change does better."
         elif gain is not None and gain.value > 0:
@@ -143,7 +137,7 @@ class Prose:
 
     def risk(self) -> Iterator[str]:
         result, gain = self.result, self.result.gain
-        lower, upper = outcome_range(result)
+        lower, upper = result.outcome_range
         worst = self._end(upper if result.sign > 0 else lower, upper - lower)
         if np.ptp(result.outcomes[result.weights > 0]) == 0:
             yield f"The {self.word} is {worst} in every case that was simulated."
@@ -171,8 +165,8 @@ class Prose:
                 worth = self.amount(row["regret"], row["regret_mcse"])
                 yield f"Knowing everything in advance is worth {worth}. No study is worth more."
         elif result.kind == "segments" and not result.uncoupled:
-            sure = (rows_of(result)["p_best"] >= 0.8).sum()
-            yield f"Of {len(rows_of(result)):,} choices, {sure:,} are at least 80% sure to be best."
+            sure = (result.rows["p_best"] >= 0.8).sum()
+            yield f"Of {len(result.rows):,} choices, {sure:,} are at least 80% sure to be best."
         elif result.kind == "quantity":
             ends = result.row.iloc[1:3]
             yield f"Any choice from {' to '.join(within_range(x, *ends) for x in ends)} {close}."

@@ -41,8 +41,7 @@ class Saved:
         if self.settings is None:
             return Draws(self.weights, self.weights["weights"].dims)
         weights = Weights(self.weights, self.settings, Provenance(self.method))
-        dims = self.settings.sample_dims
-        return Draws(self.weights[["weights"]], dims, weights)
+        return Draws(self.weights[["weights"]], self.settings.sample_dims, weights)
 
 
 # These names, and each record's fields or members, are the format. A test holds them to its page.
@@ -57,22 +56,10 @@ RECORDS = {
 }
 
 
-def write(
-    path: str | PathLike,
-    draws: Draws,
-    results: list[ScenarioResult | None],
-    later: list[dict],
-    stable: Stability | None,
-    totals: pd.Index | None,
-    divergences: int,
-) -> None:
-    own = draws.importance
-    weights = draws.weights.to_dataset(name="weights") if own is None else own.table
-    settings, method = None if own is None else own.settings, draws.provenance.method
-    results = [x and _plain(x) for x in results]
-    if stable is not None and stable.reference is not None:
-        stable = replace(stable, reference=_plain(stable.reference))
-    saved = Saved(results, later, stable, totals, divergences, weights, settings, method)
+def write(path: str | PathLike, saved: Saved) -> None:
+    saved = replace(saved, results=[x and _plain(x) for x in saved.results])
+    if (stable := saved.stable) is not None and stable.reference is not None:
+        saved = replace(saved, stable=replace(stable, reference=_plain(stable.reference)))
     with replacing(path) as draft:
         write_archive(draft, {_VERSION_KEY: FORMAT_VERSION}, saved, RECORDS)
         try:  # Better now than tomorrow, as with a time zone that has no name.
@@ -84,9 +71,8 @@ def write(
 def _plain(result: ScenarioResult) -> ScenarioResult:
     """An alternative that is a function is kept as the name that it is printed under."""
     if result.gain is not None and callable(result.gain.baseline):
-        result = replace(
-            result, gain=replace(result.gain, baseline=result.baseline_name.strip("'"))
-        )
+        gain = replace(result.gain, baseline=result.baseline_name.strip("'"))
+        result = replace(result, gain=gain)
     return replace(result, action=result.row.name) if callable(result.action) else result
 
 
@@ -94,8 +80,7 @@ def read(path: str | PathLike) -> Saved:
     try:
         path = Path(path).expanduser()
         if (version := read_header(path)[_VERSION_KEY]) <= FORMAT_VERSION:
-            saved = read_archive(path, RECORDS)
-            return Saved(**vars(saved))
+            return Saved(**vars(read_archive(path, RECORDS)))
     except FileNotFoundError:
         raise TraceFileError(f"{path} does not exist.") from None
     except Exception as error:
