@@ -128,6 +128,8 @@ def in_fitted_order(
         given, labels = array.indexes[dim], labels_of(model, dim)
         if labels is None:
             array = unlabelled_axis(array, dim, len(given))
+        elif given.equals(labels):
+            continue  # Indexing would copy all the draws, of which a forecast needs the last step.
         elif len(given) == len(labels) and given.isin(labels).all():
             if new.axes.named[dim] not in swapped or not strict:
                 array = array.isel({dim: locate(given, labels, dim, f"The trace's {array.name!r}")})
