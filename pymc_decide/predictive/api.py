@@ -13,10 +13,12 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_decide._display.messages import listed
 from pymc_decide._draws.containers import with_groups
+from pymc_decide._draws.labels import as_names
 from pymc_decide._draws.limits import require_room
 from pymc_decide._draws.weights.trace import TraceLike, WeightedTrace
 from pymc_decide._model.axes.inference import source_of
 from pymc_decide._model.fitted import FittedModel
+from pymc_decide._model.new_data.change import NewData
 from pymc_decide._model.new_data.plan import Columns, Plan
 from pymc_decide._model.new_data.reach import outcomes_behind
 from pymc_decide._typing import Coords, DataLike, Dims, Names, PolarsFrame, RandomSeed
@@ -116,31 +118,15 @@ def predict(
     """
     fitted = FittedModel.of(trace, model, sample_dims=sample_dims)
     is_new = data is not None or coords is not None
-    names = (
-        [var_names]
-        if isinstance(var_names, str)
-        else None
-        if var_names is None
-        else list(var_names)
-    )
+    names = None if var_names is None else list(as_names(var_names))
     model, missing = whole_model(fitted.model, names or (), as_split=not is_new)
     wanted = _wanted(model, names)
     plan = Plan.of(data, columns, model, same_rows=same_rows)
-    predictive = PredictiveModel(
-        fitted,
-        model,
-        missing,
-        data=plan.data,
-        coords=coords,
-        outcomes={},
-        new_levels=new_levels,
-        same_rows=same_rows,
-        random_seed=random_seed,
-        progressbar=progressbar,
-    )
+    new = NewData.of(model, plan.data, coords, same_rows=same_rows, groups=fitted.groups)
+    predictive = PredictiveModel(fitted, new, missing, new_levels, random_seed, progressbar)
     for variable in wanted:
         require_room(
-            predictive.active.size * prod(n or 1 for n in predictive.new.shape(variable)),
+            predictive.active.size * prod(n or 1 for n in new.shape(variable)),
             f"The predictions of {variable.name!r}",
             "Predict the rows in parts, or thin the trace.",
         )
@@ -153,8 +139,8 @@ def predict(
     if not is_new:
         return with_groups(trace, groups | {"posterior_predictive": result})
     groups.pop("predictions_constant_data", None)
-    for name, group in ({"predictions": result} | _data_used(predictive)).items():
-        groups[name] = plan.labelled(group, predictive.new)
+    for name, group in ({"predictions": result} | _data_used(new)).items():
+        groups[name] = plan.labelled(group, new)
     return with_groups(trace, groups)
 
 
@@ -183,11 +169,11 @@ def _sampled(
     # Numba samples a normal with a negative scale, where NumPy raises.
     outcomes = outcomes_behind(predictive.model, wanted) if check else []
     checks = {
-        rv.name: parameters_valid(predictive.rebuild(rv))
+        rv.name: valid
         for rv in outcomes
         if rv not in predictive.rules
+        and (valid := parameters_valid(predictive.rebuild(rv))) is not None
     }
-    checks = {name: valid for name, valid in checks.items() if valid is not None}
     drawn = predictive.sample([*outputs, *checks.values()])
     for name, valid in zip(checks, drawn[len(outputs) :], strict=True):
         refuse_invalid(name, valid)
@@ -206,8 +192,8 @@ def _sampled(
     return arrays
 
 
-def _data_used(predictive: PredictiveModel) -> dict[str, xr.Dataset]:
-    new, model = predictive.new, predictive.model
+def _data_used(new: NewData) -> dict[str, xr.Dataset]:
+    model = new.axes.model
     inputs = set(ancestors([*model.basic_RVs, *model.deterministics]))
     outcomes = {source_of(model.rvs_to_values[rv], ()) for rv in model.observed_RVs}
     arrays = {

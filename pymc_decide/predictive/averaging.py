@@ -13,7 +13,6 @@ MIN_ESS = 10  # so few draws say nothing of the larger terms that were never dra
 
 Consumer = Callable[[int, Iterator[np.ndarray]], None]
 Producer = Callable[[Sequence[np.ndarray], Consumer], None]
-Estimates = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def log_average(log_likelihood: Producer, weighting: Weighting, cells: int) -> np.ndarray:
@@ -22,53 +21,29 @@ def log_average(log_likelihood: Producer, weighting: Weighting, cells: int) -> n
     ``log_likelihood(batches, consume)`` calls ``consume(number, blocks)`` for each batch of draws,
     with their terms in blocks shaped (draws, cells). It is asked only for draws that have weight.
     """
-    if cells * weighting.weights.size <= MAX_KEPT_TERMS:
-        log_mean, error, ess = from_terms(log_likelihood, weighting, cells)
-    else:
-        log_mean, error, ess = from_batches(log_likelihood, weighting, cells)
-    return np.stack([log_mean, np.where(ess < MIN_ESS, np.inf, error), ess])
-
-
-def from_terms(log_likelihood: Producer, weighting: Weighting, cells: int) -> Estimates:
-    weights = weighting.weights / weighting.total
-    used, terms = np.flatnonzero(weights > 0), np.full((cells, len(weights)), -np.inf)
-
-    def consume(_: int, blocks: Iterator[np.ndarray]) -> None:
-        terms[:, used] = np.concatenate([*map(np.array, blocks)]).T
-
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        log_likelihood([used], consume)
-        largest = terms.max(axis=1)
-        terms -= np.where(np.isfinite(largest), largest, 0.0)[:, None]
-        scaled = np.exp(terms, out=terms)
-        mean = scaled @ weights
-        ess = mean**2 / np.einsum("cd,cd,d->c", scaled, scaled, weights**2)
-        error = np.nan_to_num(weighting.mean_error(scaled).mcse / mean, posinf=np.inf)
-        return np.log(mean) + largest, error, ess
-
-
-def from_batches(log_likelihood: Producer, weighting: Weighting, cells: int) -> Estimates:
     weights, chains = weighting.weights / weighting.total, weighting.chains
-    length = len(weights) // chains
-    per_chain = min(length, max(BATCHES // chains, 1))
-    batches = [
-        batch
-        for chain in np.arange(len(weights)).reshape(chains, length)
-        for batch in np.array_split(chain, per_chain)
-    ]
-    used = [batch[weights[batch] > 0] for batch in batches]
+    keep = cells * len(weights) <= MAX_KEPT_TERMS
+    per_chain = 1 if keep else np.clip(BATCHES // chains, 1, len(weights) // chains)
+    by_chain = np.arange(len(weights)).reshape(chains, -1)
+    batches = [x[weights[x] > 0] for chain in by_chain for x in np.array_split(chain, per_chain)]
     sums, squares = np.empty((2, len(batches), cells))
+    kept = np.full((len(weights) * keep, cells), -np.inf)
 
     def consume(number: int, blocks: Iterator[np.ndarray]) -> None:
-        sums[number], squares[number] = _log_sums(blocks, np.log(weights[used[number]]), cells)
+        if keep and len(batch := batches[number]):
+            kept[batch] = terms = np.concatenate(list(blocks))
+            blocks = iter([terms])
+        sums[number], squares[number] = _log_sums(blocks, np.log(weights[batches[number]]), cells)
 
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        log_likelihood(used, consume)
+        log_likelihood(batches, consume)
         log_mean = logsumexp(sums, axis=0)
         ess = np.exp(2 * log_mean - logsumexp(squares, axis=0))
-        shares = np.array([weights[batch].sum() for batch in batches])
-        relative = np.nan_to_num(np.exp(sums - log_mean) / shares[:, None], posinf=0.0)
-    return log_mean, weighting.mean_error(relative.T, shares).mcse, ess
+        shares = None if keep else np.array([weights[batch].sum() for batch in batches])
+        parts = kept if shares is None else sums - np.log(shares)[:, None]
+        relative = np.nan_to_num(np.exp(parts - log_mean), posinf=0.0)
+        error = weighting.mean_error(relative.T, shares).mcse
+    return np.stack([log_mean, np.where(ess < MIN_ESS, np.inf, error), ess])
 
 
 def _log_sums(

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Container
 from functools import partial
+from math import prod
 
 import numpy as np
 import pymc as pm
@@ -14,12 +15,14 @@ from pymc_decide._draws.limits import require_room
 from pymc_decide._draws.weights.trace import TraceLike
 from pymc_decide._kernels.weighting import Weighting
 from pymc_decide._model.dims import dims_of
+from pymc_decide._model.evaluate.constants import shapes
 from pymc_decide._model.fitted import FittedModel
+from pymc_decide._model.new_data.change import NewData
 from pymc_decide._model.new_data.population import added_later
 from pymc_decide._typing import ByLabel, Coords, DataLike, Dims, RandomSeed
 from pymc_decide.errors import InputError
 from pymc_decide.predictive.averaging import log_average
-from pymc_decide.predictive.likelihood import Likelihood, Terms
+from pymc_decide.predictive.likelihood import Likelihood, support_ndim
 from pymc_decide.predictive.model import PredictiveModel, whole_model
 from pymc_decide.predictive.values import (
     is_pointwise,
@@ -110,19 +113,12 @@ def predictive_density(
         )
     by_row = joint or is_pointwise(values, dims_of(model, var_name), pointwise)
     is_observed = rv in model.observed_RVs
-    predictive = PredictiveModel(
-        fitted,
-        model,
-        missing,
-        data=data,
-        coords=coords,
-        outcomes={var_name: values} if by_row and is_observed and values is not None else {},
-        new_levels=new_levels,
-        same_rows=same_rows,
-        random_seed=random_seed,
-        progressbar=progressbar,
-    )
-    draws, new = predictive.draws, predictive.new
+    outcomes = {var_name: values} if by_row and is_observed and values is not None else {}
+    if outcomes and data is None and coords is None:
+        # Nothing says that there are new rows, so as many values as there were rows are theirs.
+        same_rows |= np.asarray(values).size == prod(shapes([rv])[0])
+    new = NewData.of(model, data, coords, outcomes, same_rows=same_rows, groups=fitted.groups)
+    predictive = PredictiveModel(fitted, new, missing, new_levels, random_seed, progressbar)
     if by_row and not is_observed:
         grid = values_of_added(values, rv, new)
     elif by_row:
@@ -133,19 +129,17 @@ def predictive_density(
                 f"row, or ask for '{var_name}_observed'."
             )
     predictive.bind([rv], scored=rv)
-    terms = Terms.of(predictive, rv, grid.values if joint else None)
+    draws, support = fitted.draws, rv.ndim if joint else support_ndim(predictive, rv)
     if not by_row:
-        grid = values_on_grid(values, rv, new, terms.support)
+        grid = values_on_grid(values, rv, new, support)
     require_room(draws.reliable.size * grid.size, "The density", "Use a coarser grid.")
 
-    together = rv.ndim if joint else terms.support
-    template = grid.isel(dict.fromkeys(grid.dims[grid.ndim - together :], 0), drop=True)
+    template = grid.isel(dict.fromkeys(grid.dims[grid.ndim - support :], 0), drop=True)
     points = grid.values.reshape(-1, *grid.shape[grid.ndim - rv.ndim :])
-    likelihood = Likelihood(predictive, rv, terms, points[0].shape, joint=joint)
-    estimates = _averages(predictive, likelihood, points, progressbar)
+    likelihood = Likelihood(predictive, rv, points[0], joint=joint)
     log_density, error, ess = (
         draws.stack([template.copy(data=cells.reshape(template.shape)) for cells in part])
-        for part in estimates
+        for part in _averages(predictive, likelihood, points, progressbar)
     )
     result = log_density if log else log_density.copy(data=np.exp(log_density.values))
     mcse = error if log else error.where(np.isinf(error), error * result)

@@ -14,9 +14,9 @@ from pymc_decide._model.axes.coupling import Reindexing
 from pymc_decide._model.axes.inference import Axis
 from pymc_decide._model.dims import default_labels, dims_of, labels_of, unlabelled_axis
 from pymc_decide._model.evaluate.constants import value_of
-from pymc_decide._model.new_data.as_fitted import AsFitted
 from pymc_decide._model.new_data.change import NewData
 from pymc_decide._model.new_data.formula import group_dim
+from pymc_decide._model.new_data.history import AsFitted
 from pymc_decide._model.new_data.population import why_not_drawn
 from pymc_decide._model.new_data.reindexing import is_counting
 from pymc_decide._model.restore import differs
@@ -152,7 +152,7 @@ def observed_history(rv: Variable, as_fitted: AsFitted) -> xr.DataArray:
         )
     coords = {dim: new.axes.named[dim].index for dim in dims}
     coords |= {dim: own for dim in dims if (own := labels_of(model, dim)) is not None}
-    stored = as_fitted.observed_data.get(rv.name)
+    stored = new.observed_data.get(rv.name)
     if stored is not None and stored.shape == values.shape and not new.reindexed:
         coords |= {
             d: x for d, x in stored.indexes.items() if d in dims and set(x) != set(coords[d])

@@ -1,8 +1,6 @@
 """An outcome's log likelihood at many values and many draws."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
 from math import prod
 
 import numpy as np
@@ -10,16 +8,13 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import toposort
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
-from pymc_decide._model.axes.rules import CUSTOM
 from pymc_decide._model.evaluate.batch import BatchFunction
 from pymc_decide._model.evaluate.numpy_ops import without_compiler
+from pymc_decide._model.evaluate.rewrites import graph_of
 from pymc_decide._model.evaluate.vectorise import make_vectorisable
 from pymc_decide.errors import UnsupportedModelError
 from pymc_decide.predictive.averaging import Consumer
@@ -27,82 +22,59 @@ from pymc_decide.predictive.forecast import Forecast
 from pymc_decide.predictive.model import PredictiveModel
 from pymc_decide.predictive.validity import parameters_valid, refuse_invalid
 
-# PyTensor has these rules, but by then the grid's axis stands between `log` and `sigmoid`.
-_LOG_SIGMOID = [
-    PatternNodeRewriter(pattern, (pt.neg, (pt.softplus, logit)), allow_multiple_clients=True)
-    for pattern, logit in [
-        ((pt.log, (pt.sigmoid, "x")), (pt.neg, "x")),
-        ((pt.log1p, (pt.neg, (pt.sigmoid, "x"))), "x"),
-    ]
-]
+
+def support_ndim(predictive: PredictiveModel, rv: Variable) -> int:
+    """How many of an outcome's last axes share one term of its marginal density."""
+    if isinstance(predictive.given_the_fit, Forecast):
+        return rv.owner.op.ndim_supp - 1
+    is_process = predictive.given_the_fit is not None or _is_conditional(predictive.model, rv)
+    return 0 if is_process else rv.owner.op.ndim_supp
 
 
-@dataclass(frozen=True)
-class Terms:
-    """The log density of an outcome's values, with one term for its last ``support`` axes."""
+def _is_conditional(model: pm.Model, rv: Variable) -> bool:
+    """The entries of a `gp.conditional` are its rows."""
+    return rv in model.free_RVs and isinstance(rv.owner.op, pm.MvNormal)
 
-    of_values: Callable[[Variable], Variable]
-    support: int
-    parameters: Sequence[Variable]
-    valid: Variable | None = None
 
-    @classmethod
-    def of(cls, predictive: PredictiveModel, rv: Variable, together: np.ndarray | None) -> "Terms":
-        """Terms that add up to the density of the values ``together``, or else are marginal."""
-        given, joint = predictive.given_the_fit, together is not None
-        if isinstance(given, Forecast):
-            is_drawn = given.needs_path(rv.name, joint=joint)
-            path = predictive.drawn_once(given.path()) if is_drawn else given.history
-            of_values = partial(given.log_density, path, together=together)
-            return cls(of_values, rv.owner.op.ndim_supp - 1, given.series.parameters)
-        rebuilt = predictive.rebuild(rv) if given is None else given.distribution(joint=joint)
-        if rv in predictive.model.free_RVs and isinstance(rv.owner.op, pm.MvNormal) and not joint:
-            # The entries of a `gp.conditional` are its rows.
-            mean, covariance = rebuilt.owner.op.dist_params(rebuilt.owner)
-            rebuilt = pm.Normal.dist(
-                mean, pt.sqrt(covariance.diagonal(0, -2, -1)), size=rebuilt.shape
-            )
-        of_values = partial(pm.logp, rebuilt, warn_rvs=False)
-        return cls(of_values, rebuilt.owner.op.ndim_supp, [rebuilt], parameters_valid(rebuilt))
+def _log_density(
+    predictive: PredictiveModel, rv: Variable, value: Variable, together: np.ndarray | None
+) -> tuple[Variable, Variable | None]:
+    """Terms that add up for the values ``together``, or else are marginal; `parameters_valid`."""
+    given, joint = predictive.given_the_fit, together is not None
+    if isinstance(given, Forecast):
+        is_drawn = given.needs_path(rv.name, joint=joint)
+        path = predictive.drawn_once(given.path()) if is_drawn else given.history
+        return given.log_density(path, value, together), None
+    rebuilt = predictive.rebuild(rv) if given is None else given.distribution(joint=joint)
+    if _is_conditional(predictive.model, rv) and not joint:
+        mean, covariance = rebuilt.owner.op.dist_params(rebuilt.owner)
+        rebuilt = pm.Normal.dist(mean, pt.sqrt(covariance.diagonal(0, -2, -1)), size=rebuilt.shape)
+    return pm.logp(rebuilt, value, warn_rvs=False), parameters_valid(rebuilt)
 
 
 class Likelihood:
-    """The log likelihood of some values of the outcome, in each row or ``joint``, at some draws."""
+    """The log likelihood of a ``grid`` of values like ``first``, in each row or ``joint``."""
 
     def __init__(
-        self,
-        predictive: PredictiveModel,
-        rv: Variable,
-        terms: Terms,
-        shape: tuple[int, ...],
-        *,
-        joint: bool,
+        self, predictive: PredictiveModel, rv: Variable, first: np.ndarray, *, joint: bool
     ) -> None:
-        value = pt.tensor(dtype=rv.dtype, shape=shape)
+        value = pt.tensor(dtype=rv.dtype, shape=first.shape)
         try:
-            log_density = terms.of_values(value)
+            log_density, valid = _log_density(predictive, rv, value, first if joint else None)
         except NotImplementedError as error:
             raise UnsupportedModelError(
                 f"The distribution of {rv.name!r} has no log density. Use the draws from `predict`."
             ) from error
-        rows = shape[: rv.ndim - terms.support]
+        rows = () if joint else first.shape[: rv.ndim - support_ndim(predictive, rv)]
         if log_density.ndim != len(rows) and not joint:
             raise UnsupportedModelError(
                 f"The log density of {rv.name!r} does not have one term for each row. Let its "
                 "`logp` return them without summing, or pass `joint=True`."
             )
-        self._rv, self.rows = rv, 1 if joint else prod(rows)
-        self.grid = pytensor.shared(np.zeros((1, *shape), rv.dtype), shape=(None, *shape))
-        if any(
-            isinstance(node.op, (*CUSTOM, pm.RandomWalk)) for node in toposort(terms.parameters)
-        ):
-            # PyMC's own log densities broadcast over a grid, but for a walk's; a user's may not.
-            on_grid = vectorize_graph(_vectorisable(log_density), {value: self.grid})
-        else:
-            on_grid = _vectorisable(terms.of_values(self.grid))
-        outputs = [on_grid.sum(axis=tuple(range(1, on_grid.ndim))) if joint else on_grid]
-        if terms.valid is not None:
-            outputs.append(terms.valid)
+        self._rv, self.rows = rv, prod(rows)
+        self.grid = pytensor.shared(first[None].astype(rv.dtype), shape=(None, *first.shape))
+        terms = _vectorisable(log_density.sum() if joint else log_density)
+        outputs = [vectorize_graph(terms, {value: self.grid}), *([] if valid is None else [valid])]
         # A model without parameters still needs something that counts the draws.
         self._function = BatchFunction(predictive.inputs or {"": pt.scalar()}, outputs)
         self._values = predictive.values or {"": np.zeros(predictive.size)}
@@ -146,8 +118,7 @@ def _is_discrete(rv: Variable) -> bool:
 
 def _vectorisable(log_density: Variable) -> Variable:
     """Stabilise the graph, and remove the steps that vectorising would turn into Python loops."""
-    graph = FunctionGraph(outputs=[log_density], copy_inputs=False, copy_orphans=False)
-    in2out(*_LOG_SIGMOID).rewrite(graph)
+    graph = graph_of([log_density])
     graph.attach_feature(ShapeFeature())
     with without_compiler():
         rewrite_graph(

@@ -17,12 +17,11 @@ from pymc_decide._draws.seeds import generator
 from pymc_decide._model.axes.coupling import Reindexing
 from pymc_decide._model.axes.inference import Axis
 from pymc_decide._model.axes.series import order_of, time_position
-from pymc_decide._model.dims import dims_of, shapes_of
+from pymc_decide._model.dims import dims_of
 from pymc_decide._model.fitted import FittedModel
-from pymc_decide._model.new_data.as_fitted import AsFitted
 from pymc_decide._model.new_data.change import NewData
 from pymc_decide._model.new_data.covariates import Covariate, covariates_of, refuse_informative
-from pymc_decide._model.new_data.history import after_the_fitted, lagged, leaves_of
+from pymc_decide._model.new_data.history import AsFitted, after_the_fitted, lagged, leaves_of
 from pymc_decide._model.new_data.population import added_later, conditionals
 from pymc_decide._model.new_data.processes import Conditional, Process, processes_of
 from pymc_decide._model.new_data.reach import (
@@ -35,7 +34,7 @@ from pymc_decide._model.new_data.rebuild import Rebuilder
 from pymc_decide._model.new_data.series import Series
 from pymc_decide._model.simulate.forward import sample_forward
 from pymc_decide._model.transform.imputation import unsplit
-from pymc_decide._typing import ByLabel, Coords, DataLike, RandomSeed
+from pymc_decide._typing import RandomSeed
 from pymc_decide.errors import InputError, LabelError, UnsupportedModelError
 from pymc_decide.predictive.forecast import Forecast, places_in_series
 from pymc_decide.predictive.levels import (
@@ -64,34 +63,18 @@ class PredictiveModel:
     def __init__(
         self,
         fitted: FittedModel,
-        model: pm.Model,
+        new: NewData,
         missing: Mapping[str, np.ndarray],
-        *,
-        data: DataLike | None,
-        coords: Coords | None,
-        outcomes: Mapping[str, ByLabel],
         new_levels: str | Collection[str],
-        same_rows: bool,
         random_seed: RandomSeed,
         progressbar: bool,
     ) -> None:
-        self.fitted, self.model, self.draws = fitted, model, fitted.draws
-        constant_data = fitted.groups.get("constant_data")
-        if data is None and coords is None and outcomes:
-            # Nothing says that there are new rows, so as many values as there were rows are theirs.
-            shapes = shapes_of(model, list(outcomes))
-            same_rows |= all(
-                np.asarray(outcomes[name]).size == prod(shapes[name]) for name in outcomes
-            )
-        self.new = NewData.of(
-            model, data, coords, outcomes=outcomes, same_rows=same_rows, constant_data=constant_data
-        )
-        self._allowed = read_new_levels(new_levels, self.new)
+        self.fitted, self.new, self.model, self.draws = fitted, new, new.axes.model, fitted.draws
+        self._allowed = read_new_levels(new_levels, new)
         self._progressbar = progressbar
         self._rng = generator(random_seed)
-        self.rebuild = Rebuilder(self.new)
-        observed_data = fitted.groups.get("observed_data", xr.Dataset())
-        self._as_fitted = AsFitted(self.new, self._fitted_draw, missing, observed_data)
+        self.rebuild = Rebuilder(new)
+        self._as_fitted = AsFitted(new, self._fitted_draw, missing)
         self.inputs: dict[str, Variable] = {}
         self.values: dict[str, np.ndarray] = {}  # one row for each draw that has weight
         self.drawn_anew: dict[str, dict[str, list]] = {}
@@ -121,19 +104,13 @@ class PredictiveModel:
         self._parameters = [rv for rv in model.free_RVs if rv not in added]
         processes = [item for item in processes_of(new) if item.output in needed]
         covariates = covariates_of(self._as_fitted, wanted, scored)
-        check_reach(
-            new,
-            wanted,
-            redrawn=added,
-            processes={item.output: item.parameters for item in processes},
-            covariates=[item.rv for item in covariates if item.changed],
-        )
+        check_reach(new, wanted, added, processes, [item.rv for item in covariates if item.changed])
         rules, outcomes = self.rules, outcomes_behind(model, wanted)
         if scored is not None:
             parents = (rv for rv in (*added, *outcomes) if rv is not scored)
             rules |= {rv: partial(self._bind_parent, rv) for rv in parents}
         rules |= {rv: partial(self._bind_parameter, rv) for rv in self._parameters}
-        rules |= {rv: partial(self._bind_outcome, rv) for rv in outcomes if self._goes_on(rv)}
+        rules |= {rv: rule for rv in outcomes if (rule := self._continuation(rv))}
         rules |= {x: partial(self._bind_lagged, x, axis) for x, axis in lagged(new, needed).items()}
         rules |= {item.output: partial(self._bind_process, item) for item in processes}
         rules |= {item.rv: partial(self._bind_covariate, item) for item in covariates}
@@ -151,12 +128,7 @@ class PredictiveModel:
 
     def sample(self, outputs: Sequence[Variable]) -> list[np.ndarray]:
         return sample_forward(
-            outputs,
-            self.inputs,
-            self.values,
-            self.size,
-            rng=self._rng,
-            progressbar=self._progressbar,
+            outputs, self.inputs, self.values, self.size, self._rng, self._progressbar
         )
 
     def drawn_once(self, variable: Variable) -> Variable:
@@ -226,19 +198,14 @@ class PredictiveModel:
             self._drawn.append(rv)
         self.rebuild.substitute(rv, self._input(rv.name, values.astype(rv.dtype, copy=False)))
 
-    def _goes_on(self, rv: Variable) -> bool:
-        """Whether an outcome is a series that is asked for at later steps."""
-        if (time := time_position(rv)) is None:
-            return False
-        if self.new.axes.of(rv)[time] not in {*self.new.reindexed, *self._allowed}:
-            return False
-        _, reindexed = stored_positions(observed_history(rv, self._as_fitted), rv, self.new)
-        return list(reindexed.values())[time].source.min() < 0
-
-    def _bind_outcome(self, rv: Variable) -> None:
-        self._bind_series(
-            rv, *stored_positions(observed_history(rv, self._as_fitted), rv, self.new)
-        )
+    def _continuation(self, rv: Variable) -> Callable[[], None] | None:
+        """The rule for an outcome that is a series, if it is asked for at later steps."""
+        time = time_position(rv)
+        if time is None or self.new.axes.of(rv)[time] not in {*self.new.reindexed, *self._allowed}:
+            return None
+        array, reindexed = stored_positions(observed_history(rv, self._as_fitted), rv, self.new)
+        goes_on = list(reindexed.values())[time].source.min() < 0
+        return partial(self._bind_series, rv, array, reindexed) if goes_on else None
 
     def _bind_series(
         self, rv: Variable, array: xr.DataArray, reindexed: dict[str, Reindexing]

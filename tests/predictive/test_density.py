@@ -14,7 +14,7 @@ from pymc_decide._draws.weights.attach import attach_weights
 from pymc_decide._draws.weights.provenance import Provenance
 from pymc_decide._kernels.weighting import Weighting
 from pymc_decide.errors import InputError, LabelError, UnsupportedModelError
-from pymc_decide.predictive.averaging import from_batches, from_terms
+from pymc_decide.predictive import averaging
 from tests.predictive.builders import SAMPLE, fixed
 
 X = np.array([1.0, 2.0, 3.0])
@@ -79,8 +79,10 @@ def test_the_streamed_average_is_logsumexp(chains, length, seed, scale):
 
     used = weights > 0
     expected = special.logsumexp(terms[used] + np.log(weights[used, None]), axis=0)
-    for average in (from_terms, from_batches):
-        log_mean = average(in_blocks, Weighting.of(weights, chains), 3)[0]
+    for limit in (terms.size, 0):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(averaging, "MAX_KEPT_TERMS", limit)
+            log_mean = averaging.log_average(in_blocks, Weighting.of(weights, chains), 3)[0]
         np.testing.assert_allclose(log_mean, expected, atol=1e-9)
 
 

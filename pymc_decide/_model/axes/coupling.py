@@ -6,7 +6,6 @@ and a known label would not keep its effect among other labels.
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -97,7 +96,6 @@ class MixingCheck:
 
     def __init__(self, axes: Axes, reindexed: dict[Axis, Reindexing]) -> None:
         self._axes, self.reindexed = axes, dict(reindexed)
-        self._upstream = cache(axes.upstream)
         self._before_outcomes = set(ancestors(axes.model.observed_RVs))
         self._after_outcomes = axes.downstream(axes.model.observed_RVs)
 
@@ -131,7 +129,7 @@ class MixingCheck:
 
     def _harmless(self, node: Apply, axis: Axis, how: Mixing) -> bool:
         change, output = self.reindexed[axis], node.outputs[0]
-        is_summary = self._upstream(axis).isdisjoint(node.outputs)
+        is_summary = axis.upstream.isdisjoint(node.outputs)
         # A summary, such as total demand, is meant to cover the new entries.
         if not (output in self._before_outcomes or isinstance(node.op, RANDOM)) and (
             is_summary or output in self._after_outcomes

@@ -7,6 +7,7 @@ we must also know the unnamed inputs that run along them, and the nodes that com
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -64,6 +65,11 @@ class Axis:
     def index(self) -> pd.Index:
         """The labels, or else those that ArviZ gives."""
         return default_labels(self.length or 0) if self.labels is None else self.labels
+
+    @cached_property
+    def upstream(self) -> set[Variable]:
+        """All that flows into a variable which runs along the axis."""
+        return set(ancestors(self.variables))
 
 
 def source_of(variable: Variable, through: tuple[type, ...] = INDEXING) -> Variable:
@@ -156,10 +162,6 @@ class Axes:
         if isinstance(node.op, ARange):
             inputs = inputs[::2]  # its end gives only its length
         return [(axis, item) for item in inputs for axis in self.counted(item) or ()]
-
-    def upstream(self, axis: Axis) -> set[Variable]:
-        """All that flows into a variable which runs along the axis."""
-        return set(ancestors(axis.variables))
 
     def downstream(
         self,

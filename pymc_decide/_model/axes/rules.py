@@ -12,7 +12,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.simulator import SimulatorRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile.builders import OpFromGraph
@@ -27,7 +26,6 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp, SearchsortedOp
 from pytensor.tensor.math import Argmax, Dot, Sum
-from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.signal.conv import Convolve1d
@@ -45,6 +43,7 @@ from pymc_decide._compat.graphs import (
     inner_outputs,
     joined,
 )
+from pymc_decide._model.axes.series import RANDOM as RANDOM
 from pymc_decide._model.axes.series import steps_place, time_position
 
 Slot = Hashable
@@ -53,7 +52,6 @@ Slot = Hashable
 Lengths = Mapping[Variable, Sequence[Slot | None]]
 """For each variable that is a length or a shape, the slots that it measures."""
 
-RANDOM = (RandomVariable, SymbolicRandomVariable)
 RESHAPING = (Reshape, JoinDims, SplitDims)
 # These claim to be elementwise whatever the user's functions do.
 CUSTOM = (CustomDistRV, CustomSymbolicDistRV, SimulatorRV)

@@ -6,13 +6,16 @@ from itertools import chain
 
 import numpy as np
 import pandas as pd
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
 from pytensor.graph.basic import Variable
 from pytensor.graph.op import Op
+from pytensor.tensor.random.op import RandomVariable
 
 from pymc_decide._display.messages import listed
 from pymc_decide.errors import LabelError
 
+RANDOM = (RandomVariable, SymbolicRandomVariable)
 _ROUNDING = 1e-3  # of a step, by which labels such as 0.1, 0.2, ... in float32 may be off
 # Steps that are counted by division, so that no calendar is written out up to a distant label.
 _FIXED = (pd.offsets.Hour, pd.offsets.Minute, pd.offsets.Second, pd.offsets.Milli, pd.offsets.Micro)
@@ -55,10 +58,7 @@ def _alike_at_each_step(innovation: Variable) -> bool:
         x.ndim - core < batch
         or x.type.shape[0] == 1
         or (
-            x.name is None
-            and x.owner
-            and hasattr(x.owner.op, "dist_params")
-            and _alike_at_each_step(x)
+            x.name is None and x.owner and isinstance(x.owner.op, RANDOM) and _alike_at_each_step(x)
         )
         for x, core in zip(node.op.dist_params(node), node.op.ndims_params, strict=True)
     )

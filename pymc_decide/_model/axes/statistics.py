@@ -6,7 +6,6 @@ The coefficients were fitted with those values, so new data must not change them
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cache
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
@@ -32,7 +31,6 @@ def find_statistics(
 ) -> Statistics:
     """Find what sums up an axis of changing data and then flows back into that axis."""
     statistics = Statistics()
-    upstream = cache(axes.upstream)
     sources: dict[Variable, set[Axis]] = defaultdict(set)
     for variable in filter(is_array, axes.variables):
         sources[variable] = {a for a in axes.of(variable) if variable in changed or a in reindexed}
@@ -44,7 +42,7 @@ def find_statistics(
             continue
         if isinstance(node.op, Elemwise | IfElse) and first.type.dtype.startswith("float"):
             for axis, length in axes.counts_used(node):
-                if axis in reindexed and first in upstream(axis):
+                if axis in reindexed and first in axis.upstream:
                     statistics.lengths.add((node, length))
         for output in node.outputs:
             if output in axes.random:
@@ -53,7 +51,7 @@ def find_statistics(
             summed = [
                 axis
                 for axis in inherited.difference(own)
-                if output in upstream(axis) and _sums_up(own, axis, reindexed)
+                if output in axis.upstream and _sums_up(own, axis, reindexed)
             ]
             if not summed:
                 sources[output] = inherited

@@ -1,5 +1,6 @@
 """New data and coordinates for a fitted model: read, checked and compared with the fitted ones."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -24,6 +25,7 @@ from pymc_decide._model.new_data.reading import (
     settable,
 )
 from pymc_decide._model.new_data.reindexing import reindex
+from pymc_decide._model.new_data.resize import Resizer, as_data
 from pymc_decide._typing import Coords, DataLike
 from pymc_decide.errors import InputError, LabelError
 
@@ -37,6 +39,7 @@ class NewData:
     supplied: dict[Variable, np.ndarray]  # by data variable or outcome; not yet checked for NaN
     replaced: dict[Variable, np.ndarray]  # the fitted values of data that the model no longer holds
     same_rows: bool = False
+    observed_data: Mapping = field(default_factory=dict)  # as the trace stores them
     controlled: bool = False  # the supplied data will take other values, as actions set them
     # The labels that each supplied array came with, in the order that it now has.
     order: dict[Variable, list[pd.Index | None]] = field(default_factory=dict)
@@ -47,13 +50,13 @@ class NewData:
         model: pm.Model,
         data: DataLike | None = None,
         coords: Coords | None = None,
-        *,
         outcomes: DataLike | None = None,
+        *,
         same_rows: bool = False,
-        constant_data: xr.Dataset | None = None,
+        groups: Mapping[str, xr.Dataset] = {},
     ) -> "NewData":
-        """Read the arguments. A trace's ``constant_data`` reveal an earlier ``pm.set_data``."""
-        replaced = {} if constant_data is None else _replaced(model, constant_data)
+        """Read the arguments. A trace's ``groups`` reveal an earlier ``pm.set_data``."""
+        replaced = _replaced(model, groups.get("constant_data", {}))
         axes = Axes(model, [v for v, old in replaced.items() if old.shape != held(v).shape])
         supplied = read_data(data, axes) | read_data(outcomes, axes)
         if same_rows:
@@ -65,7 +68,8 @@ class NewData:
         _refuse_untied_index(axes, reindexed, supplied)
         values = {v: item.values for v, item in supplied.items()}
         order = {v: item.labels for v, item in supplied.items()}
-        return cls(axes, reindexed, values, replaced, same_rows, order=order)
+        observed = groups.get("observed_data", {})
+        return cls(axes, reindexed, values, replaced, same_rows, observed, order=order)
 
     def length(self, axis: Axis) -> int | None:
         return len(self.reindexed[axis].labels) if axis in self.reindexed else axis.length
@@ -139,8 +143,12 @@ class NewData:
             self.controlled or not np.array_equal(self.supplied[data], held(data))
         )
 
-    def changes_fitted(self, data: Variable) -> bool:
-        """Whether data have another value for an entry that the model was fitted with."""
+    @cached_property
+    def changed(self) -> list[Variable]:
+        """The data that have another value for an entry that the model was fitted with."""
+        return list(filter(self._changes_fitted, self.supplied | self.replaced))
+
+    def _changes_fitted(self, data: Variable) -> bool:
         if self.controlled or data not in self.supplied or not is_array(data):
             return is_array(data)
         old, values = held(data), self.numbers(data)
@@ -153,10 +161,12 @@ class NewData:
                 old = old.take(change.source[known], position, mode="clip")
         return data in self.replaced or not _alike(old, values)
 
-    def changes(self, variable: Variable) -> bool:
-        """`changes_fitted`, for any variable."""
-        is_set = variable in self.supplied or variable in self.replaced
-        return is_set and self.changes_fitted(variable)
+    def at_fit(self) -> Resizer:
+        """Remakes variables with the data that the model held in the fit."""
+        remake = Resizer()
+        for data, values in self.replaced.items():
+            remake.substitute(data, as_data(values.astype(data.dtype), data))
+        return remake
 
     @cached_property
     def statistics(self) -> Statistics:
@@ -171,7 +181,7 @@ def _alike(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and np.allclose(first, second, rtol=2e-7, atol=0)
 
 
-def _replaced(model: pm.Model, constant_data: xr.Dataset) -> dict[Variable, np.ndarray]:
+def _replaced(model: pm.Model, constant_data: Mapping) -> dict[Variable, np.ndarray]:
     replaced = {}
     for name, variable in settable(model).items():
         if name not in constant_data or not isinstance(variable, SharedVariable):

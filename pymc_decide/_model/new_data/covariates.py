@@ -14,8 +14,8 @@ from pymc_decide._model.axes.inference import source_of
 from pymc_decide._model.axes.positions import check_positions
 from pymc_decide._model.axes.series import time_position
 from pymc_decide._model.evaluate.constants import held
-from pymc_decide._model.new_data.as_fitted import AsFitted
 from pymc_decide._model.new_data.change import NewData
+from pymc_decide._model.new_data.history import AsFitted
 from pymc_decide._model.new_data.processes import processes_of
 from pymc_decide._model.new_data.reach import outcomes_behind
 from pymc_decide._model.new_data.reading import as_numbers
@@ -84,8 +84,7 @@ def covariates_of(
         if rv in predictors and rv is not scored and (rv in feeding or rv.name in as_fitted.missing)
     ]
     given = {rv: values for rv in candidates if (values := _given(rv, as_fitted)) is not None}
-    changed = [x for x in (*new.supplied, *new.replaced) if new.changes_fitted(x)]
-    stops = set(model.free_RVs)
+    changed, stops = list(new.changed), set(model.free_RVs)
     if candidates and changed:
         # A change passes through a Gaussian process, which follows its inputs.
         stops = (stops - {item.output for item in processes_of(new)}) | {*new.statistics.variables}
@@ -100,14 +99,13 @@ def covariates_of(
             kept &= source >= 0
         values = given.get(rv, np.full(kept.shape, np.nan))
         known = ~np.isnan(values)
-        same = (
-            np.isclose(values, as_fitted.observed(rv)[sources], rtol=2e-7, atol=0)
-            if kept.any()
-            else kept
-        )
-        if rv.name in as_fitted.missing and kept.any():
-            same &= ~as_fitted.missing[rv.name][sources]
-        is_changed = bool((kept & known & ~same).any())
+        differs = kept & known
+        if differs.any():
+            same = np.isclose(values, as_fitted.observed(rv)[sources], rtol=2e-7, atol=0)
+            differs &= ~same | (
+                rv.name in as_fitted.missing and as_fitted.missing[rv.name][sources]
+            )
+        is_changed = bool(differs.any())
         if scored is None and rv in axes.downstream(changed, stops, by_value=True):
             kept[...] = False
             changed.append(rv)

@@ -38,8 +38,6 @@ def from_columns(model: pm.Model, data: DataLike | None) -> DataLike | None:
     """New rows under the names of the model's data. Bambi ignores columns that it does not use."""
     if not (known := holders(model)) or not isinstance(data, Mapping | pd.DataFrame):
         return data
-    if isinstance(data, pd.DataFrame) and not data.columns.is_unique:
-        return data
     given = dict(data.items())
     translated, used = {}, set()
     for name, (column, kind) in known.items():
@@ -90,8 +88,7 @@ def require_positions(model: pm.Model, labels: Iterable[object]) -> None:
 
 def controlled(model: pm.Model, names: Collection[str]) -> list[str]:
     """The data that hold the named columns. Other names stay."""
-    known = holders(model)
-    if not known:
+    if not (known := holders(model)):
         return list(names)
     for name in names:
         if any(column != name and name in column.split(":") for column, _ in known.values()):
@@ -107,16 +104,19 @@ def controlled(model: pm.Model, names: Collection[str]) -> list[str]:
     return [data for data, (column, _) in known.items() if column in names]
 
 
-def from_action(model: pm.Model, names: Collection[str], action: object) -> object:
-    """An action that sets the data ``names`` by their columns, as values of those data."""
-    if not (known := holders(model)):
-        return action
-    columns = list(dict.fromkeys(known[name][0] for name in names))
-    if not (isinstance(action, Mapping) and set(action) == set(columns)):
-        if len(columns) > 1:
-            raise InputError(f"Each action must be a dict with the keys {listed(columns)}.")
-        action = {columns[0]: action}
-    return {name: _values(model, name, [action[known[name][0]]], fitted=True) for name in names}
+def from_action(model: pm.Model, names: Collection[str], action: object) -> dict[str, ByLabel]:
+    """The values that an action gives the data ``names``, by those or by their columns."""
+    known = holders(model)
+    key_of = {name: known[name][0] if known else name for name in names}
+    keys = list(dict.fromkeys(key_of.values()))
+    if not (isinstance(action, Mapping) and set(action) == set(keys)):
+        if len(keys) > 1:
+            raise InputError(f"Each action must be a dict with the keys {listed(keys)}.")
+        action = {keys[0]: action}
+    return {
+        name: _values(model, name, [action[key]], fitted=True) if known else action[key]
+        for name, key in key_of.items()
+    }
 
 
 def group_dim(model: pm.Model, name: str) -> str:

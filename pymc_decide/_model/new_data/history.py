@@ -1,18 +1,60 @@
-"""Steps that need the fitted entries before the new ones: lags, running sums and covariances."""
+"""The values that a model's variables had in the fit, and the steps that need them beside new ones.
+
+Those are lags, running sums and covariances.
+"""
+
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_decide._model.axes.coupling import require_no_gap
-from pymc_decide._model.axes.inference import Axis
+from pymc_decide._model.axes.inference import Axis, source_of
 from pymc_decide._model.axes.rules import RANDOM, Mixing
 from pymc_decide._model.axes.series import as_times
-from pymc_decide._model.evaluate.constants import is_array
-from pymc_decide._model.new_data.as_fitted import AsFitted
+from pymc_decide._model.dims import in_model_order
+from pymc_decide._model.evaluate.constants import is_array, value_of
 from pymc_decide._model.new_data.change import NewData
 from pymc_decide._model.new_data.rebuild import Rebuilder
+
+
+class AsFitted:
+    """Remakes variables at the fitted data, with the observed values in place of outcomes.
+
+    ``draw_of`` gives a free variable, with its fitted entries in their order. ``missing`` is as
+    from `unsplit`.
+    """
+
+    def __init__(
+        self, new: NewData, draw_of: Callable[[str], Variable], missing: Mapping[str, np.ndarray]
+    ) -> None:
+        self.new, self.draw_of, self.missing, self._remake = new, draw_of, missing, new.at_fit()
+
+    def __call__(self, variable: Variable) -> Variable:
+        random = self.new.axes.model.basic_RVs
+        for rv in set(ancestors([variable], blockers=random)).intersection(random):
+            self._remake.substitute(rv, self._value(rv))
+        return self._remake(variable)
+
+    def observed(self, rv: Variable) -> np.ndarray:
+        """An outcome's values. `pm.set_data` may have put dummies in their place since."""
+        model = self.new.axes.model
+        value = model.rvs_to_values[rv]
+        if isinstance(source_of(value, ()), SharedVariable) and rv.name in self.new.observed_data:
+            return in_model_order(model, self.new.observed_data[rv.name]).astype(rv.dtype)
+        return value_of(self._remake(value))
+
+    def _value(self, rv: Variable) -> Variable:
+        if rv in self.new.axes.model.free_RVs:
+            return self.draw_of(rv.name)
+        values = pt.constant(self.observed(rv))
+        if rv.name not in self.missing:
+            return values
+        imputed = self.draw_of(f"{rv.name}_unobserved").ravel()
+        return values[self.missing[rv.name].nonzero()].set(imputed)
 
 
 def leaves_of(variable: Variable, new: NewData) -> list[Variable]:
@@ -26,7 +68,7 @@ def changes_only_along(axis: Axis, leaves: list[Variable], new: NewData) -> bool
     """Whether the fitted entries, computed again beside new ones, come out as in the fit."""
     return all(
         (own := new.axes.of(x)).count(axis) <= 1
-        and (axis in own or not new.changes(x))
+        and (axis in own or x not in new.changed)
         and new.reindexed.keys().isdisjoint(set(own) - {axis})
         for x in leaves
     )

@@ -16,14 +16,19 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import AllocDiag, Eye
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 
 from pymc_decide._draws.limits import require_room
 from pymc_decide._model.axes.inference import Axes, Axis, source_of
 from pymc_decide._model.evaluate.constants import is_array, value_of
-from pymc_decide._model.new_data.as_fitted import AsFitted
 from pymc_decide._model.new_data.change import NewData
-from pymc_decide._model.new_data.history import after_the_fitted, changes_only_along, leaves_of
+from pymc_decide._model.new_data.history import (
+    AsFitted,
+    after_the_fitted,
+    changes_only_along,
+    leaves_of,
+)
 from pymc_decide._model.new_data.population import why_not_prior
 from pymc_decide._model.new_data.rebuild import Rebuilder
 
@@ -79,7 +84,7 @@ def _unbroadcast(parameter: Variable) -> Variable:
     while node := parameter.owner:
         if isinstance(getattr(node.op, "scalar_op", None), ps.Second):
             parameter = node.inputs[1]
-        elif getattr(node.op, "is_left_expand_dims", False):
+        elif isinstance(node.op, DimShuffle) and node.op.is_left_expand_dims:
             parameter = node.inputs[0]
         else:
             break
@@ -98,14 +103,14 @@ def _applies(process: Process, new: NewData) -> bool:
         return any(isinstance(x, SharedVariable) for x in inputs)
     if axis in new.reindexed and (process.mean is None or rv in axes.model.observed_RVs):
         return True
-    if any(x in new.supplied or new.changes(x) for x in inputs):
+    if any(x in new.supplied or x in new.changed for x in inputs):
         return True
     # If only the mean changes, an outcome is a process with noise, or else a replicate as usual.
     has_noise = any(isinstance(n.op, Eye | AllocDiag) for n in toposort([process.covariance]))
     return (
         process.mean is not None
         and (rv in axes.model.free_RVs or (axis.is_row and has_noise))
-        and any(map(new.changes, leaves_of(process.mean, new)))
+        and any(x in new.changed for x in leaves_of(process.mean, new))
     )
 
 
@@ -119,7 +124,7 @@ class Conditional:
         (count,) = {value_of(as_fitted(x)).shape[position] for x, position in inputs.items()}
         source = new.source(axis)
         # An outcome is observed anew, with noise of its own, also at a fitted input.
-        if process.rv in new.axes.model.observed_RVs or any(new.changes(x) for x in inputs):
+        if process.rv in new.axes.model.observed_RVs or any(x in new.changed for x in inputs):
             source = np.full(len(source), -1)
         fresh = np.flatnonzero(source < 0)
         require_room(

@@ -3,7 +3,7 @@
 Parameters keep their draws, so an input acts only along paths that pass through none of them.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pymc as pm
@@ -19,45 +19,46 @@ from pymc_decide._model.axes.rules import CUSTOM, RANDOM, Mixing
 from pymc_decide._model.dims import is_imputed
 from pymc_decide._model.evaluate.constants import held, is_array
 from pymc_decide._model.new_data.change import NewData
+from pymc_decide._model.new_data.processes import Process
 from pymc_decide.errors import InputError, UnsupportedModelError
 
 
 def check_reach(
     new: NewData,
     wanted: Sequence[Variable],
-    redrawn: Collection[Variable] = (),
-    processes: Mapping[Variable, Sequence[Variable]] = {},
+    redrawn: Collection[Variable],
+    processes: Collection[Process],
     covariates: Collection[Variable] = (),
 ) -> None:
     """Refuse an input that would have no effect, or only part of its effect.
 
     ``redrawn`` are free variables that have no draws, and so follow their priors.
-    ``processes`` follow their mean and covariance, which are listed, by their conditional.
+    ``processes`` follow their mean and covariance by their conditional.
     ``covariates`` are outcomes that are given other values in fitted rows.
     """
     axes, model = new.axes, new.axes.model
-    parameters = [rv for rv in model.free_RVs if rv not in redrawn and rv not in processes]
+    followed = {item.output for item in processes}
+    parameters = [rv for rv in model.free_RVs if rv not in redrawn and rv not in followed]
     _refuse_potentials(model, outcomes_behind(model, wanted))
     _refuse_imputation(new, wanted)
-    changed = [x for x in (*new.supplied, *new.replaced) if new.changes_fitted(x)]
-    statistics = new.statistics.variables if changed else set()
+    statistics = new.statistics.variables if new.changed else set()
     # Other values for the same entries pass through no length, and through no fitted statistic.
     reach = {
         x: axes.downstream([x], statistics, by_value=x.ndim > 0)
-        if x in changed
+        if x in new.changed
         else axes.downstream([x])
         for x in filter(new.differs, new.supplied)
     }
     _refuse_idle(new, wanted, reach)
     needed = set(ancestors(wanted))
-    roots = [*model.observed_RVs, *(x for items in processes.values() for x in items)]
-    predictors = needed.intersection(ancestors(roots, blockers={*statistics, *processes}))
+    roots = [*model.observed_RVs, *(x for item in processes for x in item.parameters)]
+    predictors = needed.intersection(ancestors(roots, blockers={*statistics, *followed}))
     # A `gp.conditional` holds the covariance of the fitted entries too.
     predictors.update(
         ancestors([x for rv in redrawn for x in rv.owner.inputs], {*statistics, *model.basic_RVs})
     )
-    predictors -= processes.keys()
-    for data in (*changed, *covariates):
+    predictors -= followed
+    for data in (*new.changed, *covariates):
         reached = axes.downstream([data], statistics.union(parameters), by_value=True)
         # Rows that `pm.set_data` swapped are new rows, whose latent variables are drawn anew.
         swapped = data not in new.supplied and data not in covariates

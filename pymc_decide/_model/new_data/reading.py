@@ -13,6 +13,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_decide._compat.frames import as_pandas
 from pymc_decide._display.messages import listed
+from pymc_decide._draws.labels import require_unique
 from pymc_decide._model.axes.inference import Axes, Axis
 from pymc_decide._model.dims import dims_of
 from pymc_decide._model.new_data.formula import from_columns
@@ -53,7 +54,7 @@ def settable(model: pm.Model) -> dict[str, Variable]:
 
 def read_data(data: DataLike | None, axes: Axes) -> dict[Variable, Supplied]:
     known = settable(axes.model)
-    columns = _columns(from_columns(axes.model, as_pandas(data)), axes, known)
+    columns = {} if data is None else _columns(data, axes, known)
     if unknown := [name for name in columns if name not in known]:
         raise InputError(
             f"`data` names {listed(unknown)}, but the model's data and outcomes are "
@@ -94,21 +95,16 @@ def design_matrices(axes: Axes, columns: list) -> dict[str, list]:
     }
 
 
-def _columns(data: DataLike | None, axes: Axes, known: Mapping[str, Variable]) -> Mapping[Any, Any]:
-    if data is None:
-        return {}
+def _columns(data: DataLike, axes: Axes, known: Mapping[str, Variable]) -> Mapping[Any, Any]:
     if isinstance(data := as_pandas(data), pd.DataFrame):
-        if not data.columns.is_unique:
-            twice = data.columns[data.columns.duplicated()]
-            raise LabelError(f"`data` has {listed(list(twice))} twice. Keep one column of each.")
-        columns = {name: data[name] for name in data.columns}
-        others = [name for name in columns if name not in known]
-        matrices = list(design_matrices(axes, others))
-        if len(matrices) == 1:
-            return {name: columns[name] for name in columns if name in known} | {
+        require_unique(data.columns, "columns", "`data`")
+    if isinstance(data := from_columns(axes.model, data), pd.DataFrame):
+        others = [name for name in data if name not in known]
+        if len(matrices := list(design_matrices(axes, others))) == 1:
+            return {name: data[name] for name in data if name in known} | {
                 matrices[0]: data[others]
             }
-        return columns
+        return dict(data.items())
     if not isinstance(data, Mapping):
         raise InputError(
             "`data` must be a dict of arrays, a DataFrame or a Dataset, keyed by the names of the "

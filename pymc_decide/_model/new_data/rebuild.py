@@ -34,9 +34,7 @@ class Rebuilder(Resizer):
         # The others only lend their shape, as the `cov[..., -1]` in an MvNormal's mean does.
         observed = [axes.model.rvs_to_values[rv] for rv in axes.model.observed_RVs]
         self._by_value = set(value_nodes([*axes.model.named_vars.values(), *observed]))
-        self._at_fit = Resizer()
-        for data, values in new.replaced.items():
-            self._at_fit.substitute(data, as_data(values.astype(data.dtype), data))
+        self._at_fit = new.at_fit()
         for node in axes.nodes:
             if isinstance(node.op, Shape) and None not in new.shape(node.inputs[0]):
                 shape = [self._lengths.get(axis, axis.length) for axis in axes.of(node.inputs[0])]

@@ -10,8 +10,6 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions import continuous, discrete
-from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -20,29 +18,33 @@ from pytensor.graph.op import Op
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.basic import Alloc, Join, MakeVector
+from pytensor.tensor.basic import (
+    Alloc,
+    ARange,
+    Eye,
+    Join,
+    MakeVector,
+)
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, SpecifyShape
 from pytensor.tensor.special import Softmax
 
-from pymc_decide._compat.graphs import INDEXING, inner_outputs, joined
-from pymc_decide._model.axes.rules import drawn
+from pymc_decide._compat.graphs import INDEXING, joined
+from pymc_decide._model.axes.rules import RESHAPING, drawn
 from pymc_decide._model.evaluate.batch import BLOCK_ELEMENTS, MAX_BLOCK
 from pymc_decide._model.evaluate.constants import held, is_array
 from pymc_decide._model.evaluate.elementwise import form_of
-from pymc_decide._model.evaluate.interpreter import needs_compiler
-from pymc_decide._model.evaluate.numpy_ops import operation_of
+from pymc_decide._model.evaluate.numpy_ops import is_thread_safe, operation_of
 from pymc_decide._model.evaluate.rewrites import FOR_VALUES
 from pymc_decide._model.new_data.resize import GRAPH_ERRORS
+from pymc_decide._model.simulate.common_random import broadcasts, influenced_by, inlined
 
-_OF_ANY_INPUT = (Elemwise, DimShuffle, CAReduce, CumOp, Dot, Softmax, ViewOp)
-_OF_FIRST_INPUT = (*INDEXING, SpecifyShape)  # their other inputs set the shape
-_OWN_SAMPLERS = {module.__name__ for module in (basic, continuous, discrete)}
+_OF_ANY_INPUT = (Elemwise, DimShuffle, CAReduce, CumOp, Dot, Softmax, MakeVector, ViewOp)
+_OF_FIRST_INPUT = (*INDEXING, Alloc, SpecifyShape)  # their other inputs set the shape
 _MOST_ELEMENTS = 2**24  # in an array of a block, if each unknown length is the longest there is
 
 
@@ -52,23 +54,19 @@ class _NotListed(Exception):
 
 def draws_in_a_block(outputs: Sequence[Variable]) -> int:
     """So many that the largest array which is known beforehand stays in the processor's cache."""
-    sizes, lengths, varying = [1], [1], set()
+    sizes, lengths, inputs = [1], [1], []
     for x in ancestors(outputs):
         shape = getattr(x.type, "shape", ())
         if isinstance(x, SharedVariable) and is_array(x):
             # Data, or the length of an axis.
             shape = (int(held(x)),) if x.type == pt.lscalar and not x.name else held(x).shape
         elif x.owner is None and not isinstance(x, Constant):
-            varying.add(x)
+            inputs.append(x)
         sizes.append(prod(n or 1 for n in shape))
         lengths += filter(None, shape)
     # An array such as rows × knots is larger than any data, and its type does not say so.
-    longest, largest = max(lengths), 1
-    for node in toposort(outputs):
-        if not (varying.isdisjoint(node.inputs) or isinstance(node.op, Shape)):
-            varying.update(node.outputs)
-            shape = getattr(node.outputs[-1].type, "shape", ())
-            largest = max(largest, prod(n or longest for n in shape))
+    shapes = (getattr(x.type, "shape", ()) for x in influenced_by(inputs, outputs))
+    largest = max((prod(n or max(lengths) for n in shape) for shape in shapes), default=1)
     return max(min(BLOCK_ELEMENTS // max(sizes), _MOST_ELEMENTS // largest, MAX_BLOCK), 1)
 
 
@@ -76,30 +74,19 @@ def in_blocks(
     outputs: Sequence[Variable], blocks: Mapping[Variable, Variable], size: int
 ) -> list[Variable] | None:
     """The outputs with a leading axis of draws, as ``blocks`` has the inputs; None if not known."""
+    made = dict(blocks)
     try:
-        found = _visit(outputs, dict(blocks), size)
+        for node in toposort(outputs := inlined(outputs)):
+            inputs = [made.get(x, x) for x in node.inputs]
+            if isinstance(node.op, pm.AR):
+                made[drawn(node)] = _autoregression(node, inputs, size)
+            elif isinstance(node.op, RandomVariable):
+                made[drawn(node)] = _sampled(node, inputs, size)
+            else:
+                made.update(zip(node.outputs, _computed(node, inputs, size), strict=True))
     except (_NotListed, *GRAPH_ERRORS):
         return None
-    return [_spread(new, old, size) for old, new in zip(outputs, found, strict=True)]
-
-
-def _visit(
-    outputs: Sequence[Variable], made: dict[Variable, Variable], size: int
-) -> list[Variable]:
-    for node in list(toposort(outputs, blockers=made)):
-        op, inputs = node.op, [made.get(x, x) for x in node.inputs]
-        if isinstance(op, pm.AR):
-            made[drawn(node)] = _autoregression(node, inputs, size)
-        elif isinstance(op, SymbolicRandomVariable) and not needs_compiler(op.inner_outputs):
-            inner = inner_outputs(node)
-            made.update(zip(node.outputs, _visit(inner, made, size), strict=True))
-        elif isinstance(op, RandomVariable):
-            made[node.outputs[1]] = _sampled(node, inputs, size)
-        else:
-            made.update(zip(node.outputs, _computed(node, inputs, size), strict=True))
-        # A generator that is passed on must not lead back here, to a second draw.
-        made.update({x: x for x in node.outputs if isinstance(x.type, RandomType)})
-    return [made.get(x, x) for x in outputs]
+    return [_spread(made.get(x, x), x, size) for x in outputs]
 
 
 def _spread(new: Variable, old: Variable, size: int) -> Variable:
@@ -108,35 +95,21 @@ def _spread(new: Variable, old: Variable, size: int) -> Variable:
 
 def _computed(node: Apply, inputs: list[Variable], size: int) -> list[Variable]:
     op, core = node.op, getattr(node.op, "core_op", node.op)
-    if any(isinstance(x.type, RandomType) for x in inputs):
-        raise _NotListed
     if isinstance(op, Elemwise) and form_of(node) is None:
         raise _NotListed
     varies = [
         getattr(new, "ndim", 0) > getattr(old, "ndim", 0)
         for new, old in zip(inputs, node.inputs, strict=True)
     ]
-    if not any(varies):
-        # A user's operation may be random or slow, so it is left to PyMC's own route.
-        is_own = type(core).__module__.startswith(("pytensor.tensor", "pytensor.raise_op"))
-        if hasattr(core, "inner_outputs") or not (is_own or isinstance(op, ViewOp)):
-            raise _NotListed
+    # A user's operation may be random or slow, even on the data alone.
+    if not any(varies) and (is_thread_safe(node) or isinstance(op, (ARange, Eye, *RESHAPING))):
         return node.outputs if inputs == node.inputs else op.make_node(*inputs).outputs
     if isinstance(op, Shape):
         return [pt.as_tensor(tuple(inputs[0].shape)[1:], dtype="int64")]
-    if isinstance(op, Alloc) and not any(varies[1:]):
-        added = range(1, 1 + node.outputs[0].ndim - node.inputs[0].ndim)
-        return [pt.alloc(pt.expand_dims(inputs[0], tuple(added)), size, *inputs[1:])]
-    if isinstance(op, MakeVector):
-        return [pt.stack([_spread(x, node.inputs[0], size) for x in inputs], 1).astype(op.dtype)]
     if isinstance(op, Join):
         axis, parts = joined(node)
-        pairs = zip(inputs[-len(parts) :], parts, strict=True)
-        return [
-            pt.concatenate(
-                [_spread(new, old, size) for new, old in pairs], axis % parts[0].ndim + 1
-            )
-        ]
+        spread = [_spread(x, parts[0], size) for x in inputs[-len(parts) :]]
+        return [pt.concatenate(spread, axis % parts[0].ndim + 1)]
     if isinstance(core, _OF_ANY_INPUT) or (isinstance(op, _OF_FIRST_INPUT) and not any(varies[1:])):
         return vectorize_graph(node.outputs, dict(zip(node.inputs, inputs, strict=True)))
     raise _NotListed
@@ -145,8 +118,7 @@ def _computed(node: Apply, inputs: list[Variable], size: int) -> list[Variable]:
 def _sampled(node: Apply, inputs: list[Variable], size: int) -> Variable:
     op, (_, shape, *parameters) = node.op, inputs
     is_scalar = op.ndim_supp == 0 and not any(op.ndims_params)
-    is_listed = is_scalar or type(op) in (basic.CategoricalRV, basic.MvNormalRV)
-    if type(op).__module__ not in _OWN_SAMPLERS or not is_listed:
+    if not (broadcasts(op) and (is_scalar or type(op) in (basic.CategoricalRV, basic.MvNormalRV))):
         raise _NotListed
     batch = node.outputs[1].ndim - op.ndim_supp
     if not isinstance(shape.type, pt.TensorType):

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 import pytensor
 from pymc.distributions import continuous
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
@@ -19,7 +20,10 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
 
+from pymc_decide._compat.graphs import inner_outputs
+from pymc_decide._model.evaluate.interpreter import needs_compiler
 from pymc_decide._model.evaluate.rewrites import FOR_VALUES
 from pymc_decide._model.simulate.quantiles import inverse_of
 
@@ -41,6 +45,33 @@ _STEERING: dict[type, tuple[int, ...]] = {
 def random_nodes(outputs: Sequence[Variable]) -> list[Apply]:
     nodes = toposort(outputs)
     return [n for n in nodes if _of_type(n.inputs, RandomType) and _of_type(n.outputs, TensorType)]
+
+
+def inlined(outputs: Sequence[Variable]) -> list[Variable]:
+    """Open up mixtures, censoring and the like, down to the basic distributions inside."""
+    # Not by `clone_replace`, which would leave two copies of a random parent, each with its draw.
+    made: dict[Variable, Variable] = {}
+    for old in toposort(outputs):
+        op, inputs = old.op, [made.get(x, x) for x in old.inputs]
+        node = old if inputs == old.inputs else old.clone_with_new_inputs(inputs, strict=False)
+        opens = isinstance(op, SymbolicRandomVariable) and not needs_compiler(op.inner_outputs)
+        results = inlined(inner_outputs(node)) if opens else node.outputs
+        made.update(zip(old.outputs, results, strict=True))
+    return [made.get(x, x) for x in outputs]
+
+
+def influenced_by(sources: Collection[Variable], outputs: Sequence[Variable]) -> set[Variable]:
+    """The sources, and all in the graph that depends on their values."""
+    influenced = set(sources)
+    for node in toposort(outputs):
+        if not influenced.isdisjoint(node.inputs) and not isinstance(node.op, Shape | Shape_i):
+            influenced.update(node.outputs)
+    return influenced
+
+
+def broadcasts(op: Op) -> bool:
+    """Whether the sampler is known to take many draws at once. A user's own need not."""
+    return type(op) in _STEERING or (isinstance(op, RandomVariable) and inverse_of(op) is not None)
 
 
 def _of_type(variables: Sequence[Variable], kind: type) -> list[Variable]:
@@ -78,8 +109,7 @@ class NodeSampler:
 
     def __call__(self, values: list[np.ndarray], size: int, seed: tuple) -> list[np.ndarray]:
         op = self._node.op
-        # Any other sampler, such as a user's own, need not broadcast over draws.
-        listed = isinstance(op, RandomVariable) and (type(op) in _STEERING or inverse_of(op))
+        listed = broadcasts(op)
         if not (listed or self._inverse):
             return self._draw_by_draw(values, size, seed)
 

@@ -121,8 +121,9 @@ def averaged(total: Variable) -> Variable | None:
         if type(node.op) not in _MEANS or dependence(total, noise) > Dependence.AFFINE:
             return None
         mean = pt.cast(_MEANS[type(node.op)](*node.op.dist_params(node)), "float64")
+        shape = node.op._infer_shape(node.op.size_param(node), node.inputs[2:])  # draws nothing
         # Steps that were built for whole numbers must be built again.
-        new = {noise: _like(node, mean)}
+        new = {noise: pt.alloc(mean, *shape)}
         for step in toposort([total], blockers=[noise]):
             if any(x in new for x in step.inputs):
                 outputs = remade(step, [new.get(x, x) for x in step.inputs])
@@ -139,9 +140,3 @@ def standardised(node: Apply) -> tuple[Callable, Callable] | None:
     if isinstance(node.op, basic.LogNormalRV):
         return lambda y: (pt.log(y) - mu) / sigma, lambda z: pt.exp(mu + sigma * z)
     return lambda y: (y - mu) / sigma, lambda z: mu + sigma * z
-
-
-def _like(node: Apply, value: Variable) -> Variable:
-    """``value`` in the shape of a noise, which is read without drawing it."""
-    op, inputs = node.op, node.inputs
-    return pt.alloc(value, *op._infer_shape(op.size_param(node), inputs[2:]))

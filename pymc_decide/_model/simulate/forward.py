@@ -11,23 +11,24 @@ import pymc as pm
 import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace, graph_replace
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import Assert
-from pytensor.tensor.shape import Shape, Shape_i
 
-from pymc_decide._compat.graphs import inner_outputs
 from pymc_decide._display.progress import progress
 from pymc_decide._model.evaluate.batch import BatchFunction, Points, take
-from pymc_decide._model.evaluate.interpreter import needs_compiler
 from pymc_decide._model.evaluate.numpy_ops import without_compiler
 from pymc_decide._model.evaluate.rewrites import without_dims
 from pymc_decide._model.new_data.formula import call_values
 from pymc_decide._model.simulate.blocks import BY_NUMPY, draws_in_a_block, in_blocks
-from pymc_decide._model.simulate.common_random import NodeSampler, random_nodes
+from pymc_decide._model.simulate.common_random import (
+    NodeSampler,
+    influenced_by,
+    inlined,
+    random_nodes,
+)
 from pymc_decide.errors import InputError
 
 # What a sampler raises for parameters that it cannot take, or if there is none.
@@ -40,7 +41,6 @@ def sample_forward(
     inputs: Mapping[str, Variable],
     values: Points,
     size: int,
-    *,
     rng: np.random.Generator,
     progressbar: bool,
 ) -> list[np.ndarray]:
@@ -84,7 +84,7 @@ def _by_pymc(
         graphs = [*graph_replace(list(outputs), given, strict=False), serial + 1]
         names = [pm.Deterministic(f"output{n}", pt.as_tensor(x)).name for n, x in enumerate(graphs)]
     columns = {key: np.ascontiguousarray(values[name], float) for name, key in keys.items()}
-    with _progress(lambda: int(serial.get_value()) - first, size, progressbar), _quiet():
+    with _progress(lambda: int(serial.get_value()) - first, size, progressbar):
         try:
             drawn = pm.sample_posterior_predictive(
                 [{key: column[i, ...] for key, column in columns.items()} for i in range(size)],
@@ -109,10 +109,14 @@ def _by_pymc(
 
 @contextmanager
 def _progress(done: Callable[[], int], total: int, show: bool) -> Iterator[None]:
-    """PyMC takes no callback, and its own bar would show on the shortest run."""
-    finished = Event()
+    """In place of PyMC's bar, which shows on the shortest run, and its log of our stand-ins."""
+    finished, logger = Event(), logging.getLogger(pm.sample_posterior_predictive.__module__)
+
+    def keep(record: logging.LogRecord) -> bool:
+        return record.levelno > logging.INFO
 
     def follow() -> None:
+        """PyMC takes no callback."""
         shown = 0
         while not finished.wait(_POLL_SECONDS):
             advance((now := done()) - shown)
@@ -121,26 +125,13 @@ def _progress(done: Callable[[], int], total: int, show: bool) -> Iterator[None]
     with progress("Predicting", total, show) as advance:
         advance(0)
         (thread := Thread(target=follow, daemon=True)).start()
+        logger.addFilter(keep)
         try:
             yield
         finally:
+            logger.removeFilter(keep)
             finished.set()
             thread.join()
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hold back PyMC's log of what it samples, which would list our stand-ins."""
-    logger = logging.getLogger(pm.sample_posterior_predictive.__module__)
-
-    def keep(record: logging.LogRecord) -> bool:
-        return record.levelno > logging.INFO
-
-    logger.addFilter(keep)
-    try:
-        yield
-    finally:
-        logger.removeFilter(keep)
 
 
 class Simulator:
@@ -160,7 +151,7 @@ class Simulator:
         inputs, outputs = without_dims(list(fresh.values()), clone_replace(list(outputs), fresh))
         # The first input counts the draws, if nothing else does.
         known = {"": pt.scalar(), **dict(zip(given, inputs, strict=True))}
-        outputs = _inlined(outputs)
+        outputs = inlined(outputs)
         changing = influenced_by(controls, outputs)
         cuts: dict[Variable, Variable] = {}
         self._stages = []
@@ -186,15 +177,6 @@ class Simulator:
         return self._finish(points)
 
 
-def influenced_by(sources: Collection[Variable], outputs: Sequence[Variable]) -> set[Variable]:
-    """The sources, and all in the graph that depends on their values."""
-    influenced = set(sources)
-    for node in toposort(outputs):
-        if not influenced.isdisjoint(node.inputs) and not isinstance(node.op, Shape | Shape_i):
-            influenced.update(node.outputs)
-    return influenced
-
-
 def _with_checked_casts(outputs: list[Variable]) -> list[Variable]:
     """Fail a draw at which NaN would become a whole number, unless a switch may discard it."""
     kinds = {node: type(getattr(node.op, "scalar_op", None)) for node in toposort(outputs)}
@@ -207,13 +189,3 @@ def _with_checked_casts(outputs: list[Variable]) -> list[Variable]:
         if node.inputs[0].dtype.startswith("float") and "int" in node.out.dtype
     ]
     return [is_number(x, *checks) for x in outputs] if checks else outputs
-
-
-def _inlined(outputs: list[Variable]) -> list[Variable]:
-    """Open up mixtures, censoring and the like, down to the basic distributions inside."""
-    for node in random_nodes(outputs):
-        op = node.op
-        if isinstance(op, SymbolicRandomVariable) and not needs_compiler(op.inner_outputs):
-            opened = dict(zip(node.outputs, inner_outputs(node), strict=True))
-            return _inlined(clone_replace(outputs, opened, rebuild_strict=False))
-    return outputs

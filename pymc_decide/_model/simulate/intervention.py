@@ -19,20 +19,21 @@ from pymc_decide._model.dims import dims_of, labelled, labels_of
 from pymc_decide._model.evaluate.batch import Points, count, take
 from pymc_decide._model.evaluate.constants import held
 from pymc_decide._model.fitted import FittedModel
-from pymc_decide._model.new_data.as_fitted import AsFitted
 from pymc_decide._model.new_data.change import NewData
 from pymc_decide._model.new_data.covariates import covariates_of
 from pymc_decide._model.new_data.formula import controlled, from_action
+from pymc_decide._model.new_data.history import AsFitted
 from pymc_decide._model.new_data.population import conditionals
 from pymc_decide._model.new_data.processes import Conditional, Process, processes_of
 from pymc_decide._model.new_data.reach import check_reach
 from pymc_decide._model.new_data.reading import settable
 from pymc_decide._model.new_data.rebuild import Rebuilder
 from pymc_decide._model.restore import restored
-from pymc_decide._model.simulate.forward import SAMPLER_ERRORS, Simulator, influenced_by
+from pymc_decide._model.simulate.common_random import influenced_by
+from pymc_decide._model.simulate.forward import SAMPLER_ERRORS, Simulator
 from pymc_decide._model.transform.copy import copy_model
 from pymc_decide._model.transform.imputation import unsplit
-from pymc_decide._typing import Names, RandomSeed
+from pymc_decide._typing import ByLabel, Names, RandomSeed
 from pymc_decide.errors import InputError, LabelError, UnsupportedModelError
 
 
@@ -43,7 +44,7 @@ class Controlled:
         model, missing = unsplit(copy_model(fitted.model))
         self._model = model
         controls = _controls(model, controlled(model, as_names(control)))
-        new = NewData.of(model, constant_data=fitted.groups.get("constant_data"))
+        new = NewData.of(model, groups=fitted.groups)
         self._indexes = {x.name: axis for x, axis in new.axes.index_data.items() if x in controls}
         new = replace(new, supplied={x: held(x) for x in controls}, controlled=True)
         added = conditionals(model, fitted.draws.data)
@@ -52,8 +53,7 @@ class Controlled:
         centred = [item.rv for item in processes if item.output in model.free_RVs]
         self._outcomes = [*model.observed_RVs, *model.deterministics, *added, *centred]
         parameters = [rv for rv in model.free_RVs if rv not in self._followed]
-        followed = {item.output: item.parameters for item in processes}
-        check_reach(new, [*self._outcomes, *parameters], added, followed)
+        check_reach(new, [*self._outcomes, *parameters], added, processes)
         _refuse_stale_draws(new, parameters)
 
         self._fitted = _as_sampled(fitted, parameters) if self._followed or missing else fitted
@@ -62,9 +62,7 @@ class Controlled:
         for rv in parameters:
             rebuilder.substitute(rv, known[rv.name])
         self._holders = {item.name: rebuilder(item) for item in controls}
-        observed_data = fitted.groups.get("observed_data", xr.Dataset())
-        as_fitted = AsFitted(new, known.__getitem__, missing, observed_data)
-        _condition(rebuilder, as_fitted, processes, self._outcomes)
+        _condition(rebuilder, AsFitted(new, known.__getitem__, missing), processes, self._outcomes)
         self._set({item.name: labelled(model, item.name, held(item)) for item in controls})
         outputs = [rebuilder(item) for item in self._outcomes]
         # For gradients: the free variables, the controls' data and the outcomes, each by name.
@@ -146,13 +144,7 @@ class Controlled:
             )
         return outcomes
 
-    def _set(self, action: object) -> None:
-        if not (isinstance(action, Mapping) and set(action) == set(self._holders)):
-            if len(self._holders) > 1:
-                raise InputError(
-                    f"Each action must be a dict with the keys {listed(self._holders)}."
-                )
-            action = dict.fromkeys(self._holders, action)
+    def _set(self, action: Mapping[str, ByLabel]) -> None:
         for name, holder in self._holders.items():
             template = labelled(self._model, name, held(self._model[name]))
             value = align(action[name], template, f"the value of {name!r}")
@@ -201,9 +193,8 @@ def _condition(
         if output in covariates:
             rebuilder.substitute(output, covariates[output].value(rebuilder, as_fitted))
         elif output in by_output:
-            rebuilder.substitute(
-                output, Conditional(by_output[output], rebuilder, as_fitted).draw()
-            )
+            conditional = Conditional(by_output[output], rebuilder, as_fitted)
+            rebuilder.substitute(output, conditional.draw())
 
 
 def _refuse_stale_draws(new: NewData, parameters: Sequence[Variable]) -> None:

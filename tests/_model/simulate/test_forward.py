@@ -102,3 +102,18 @@ def test_simulated_counts_invert_the_cdf_at_any_size(mean):
     quantiles = counts.poisson(levels, np.array(mean))
     assert (stats.poisson.cdf(quantiles, mean) > levels - 1e-4).all()
     assert (stats.poisson.cdf(quantiles - 1, mean) < levels + 1e-4).all()
+
+
+@pytest.mark.parametrize(
+    "close_to",
+    [
+        lambda x: pm.AsymmetricLaplace.dist(kappa=1, mu=x, b=1e9),
+        lambda x: pm.NormalMixture.dist([0.5, 0.5], [x, x], 1e-9),
+        lambda x: pm.CustomDist.dist(x, dist=lambda x, size: pm.Normal.dist(x, 1e-9, size=size)),
+        lambda x: pm.Censored.dist(pm.ExGaussian.dist(x, 1e-9, nu=1e-9), -99, 99),
+    ],
+)
+def test_an_outcome_follows_the_draw_of_its_parent_that_is_returned(close_to):
+    parent = pm.Normal.dist()
+    first, second = Simulator({}, [parent, close_to(parent)])({}, 5, seed=1)
+    np.testing.assert_allclose(second, first, atol=1e-6)
