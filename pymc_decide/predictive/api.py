@@ -15,6 +15,7 @@ from pymc_decide._display.messages import listed
 from pymc_decide._draws.containers import with_groups
 from pymc_decide._draws.labels import as_names
 from pymc_decide._draws.limits import require_room
+from pymc_decide._draws.seeds import generator
 from pymc_decide._draws.weights.trace import TraceLike, WeightedTrace
 from pymc_decide._model.axes.inference import source_of
 from pymc_decide._model.fitted import FittedModel
@@ -85,7 +86,8 @@ def predict(
         The given trace plus ``posterior_predictive``, or plus ``predictions`` and
         ``predictions_constant_data`` if there are ``data`` or ``coords``. These replace any
         groups of the same names. The group's attribute ``drawn_anew`` is JSON that gives, by
-        variable and dimension, the labels that did not come from the trace.
+        variable and dimension, the labels that did not come from the trace. ``arguments`` is JSON
+        of the seed and the options, from which `influence` makes the same predictions again.
 
     Raises
     ------
@@ -123,7 +125,9 @@ def predict(
     wanted = _wanted(model, names)
     plan = Plan.of(data, columns, model, same_rows=same_rows)
     new = NewData.of(model, plan.data, coords, same_rows=same_rows, groups=fitted.groups)
-    predictive = PredictiveModel(fitted, new, missing, new_levels, random_seed, progressbar)
+    rng = generator(random_seed)
+    seed = random_seed if isinstance(random_seed, int) else int(rng.integers(2**63))
+    predictive = PredictiveModel(fitted, new, missing, new_levels, seed, progressbar)
     for variable in wanted:
         require_room(
             predictive.active.size * prod(n or 1 for n in new.shape(variable)),
@@ -131,10 +135,15 @@ def predict(
             "Predict the rows in parts, or thin the trace.",
         )
     predictive.bind(wanted)
-    result = xr.Dataset(
-        _sampled(predictive, wanted, check=is_new),
-        attrs={"drawn_anew": json.dumps(predictive.drawn_anew, default=str)},
-    )
+    arguments = {
+        "var_names": [variable.name for variable in wanted],
+        "random_seed": seed,
+        "new_levels": () if new_levels is None else as_names(new_levels),
+        "same_rows": bool(same_rows),
+    }
+    record = {"drawn_anew": predictive.drawn_anew, "arguments": arguments}
+    attrs = {name: json.dumps(value, default=str) for name, value in record.items()}
+    result = xr.Dataset(_sampled(predictive, wanted, check=is_new), attrs=attrs)
     groups = dict(fitted.groups)
     if not is_new:
         return with_groups(trace, groups | {"posterior_predictive": result})
