@@ -180,7 +180,7 @@ def relations(node: Apply, lengths: Lengths) -> Relations:
         _index(rule, node)
     elif isinstance(op, RANDOM):
         _random(rule, node, lengths)
-    elif getattr(op, "by_row", False):  # a function in a Bambi formula
+    elif isinstance(op, RowFunction):
         for variable in node.inputs:
             rule.link(slots_of(variable), out[:1])
     elif isinstance(op, SearchsortedOp):

@@ -39,7 +39,7 @@ class NewData:
     supplied: dict[Variable, np.ndarray]  # by data variable or outcome; not yet checked for NaN
     replaced: dict[Variable, np.ndarray]  # the fitted values of data that the model no longer holds
     same_rows: bool = False
-    observed_data: Mapping = field(default_factory=dict)  # as the trace stores them
+    observed_data: xr.Dataset = field(default_factory=xr.Dataset)  # as the trace stores them
     controlled: bool = False  # the supplied data will take other values, as actions set them
     # The labels that each supplied array came with, in the order that it now has.
     order: dict[Variable, list[pd.Index | None]] = field(default_factory=dict)
@@ -56,7 +56,7 @@ class NewData:
         groups: Mapping[str, xr.Dataset] = {},
     ) -> "NewData":
         """Read the arguments. A trace's ``groups`` reveal an earlier ``pm.set_data``."""
-        replaced = _replaced(model, groups.get("constant_data", {}))
+        replaced = _replaced(model, groups.get("constant_data", xr.Dataset()))
         axes = Axes(model, [v for v, old in replaced.items() if old.shape != held(v).shape])
         supplied = read_data(data, axes) | read_data(outcomes, axes)
         if same_rows:
@@ -68,7 +68,7 @@ class NewData:
         _refuse_untied_index(axes, reindexed, supplied)
         values = {v: item.values for v, item in supplied.items()}
         order = {v: item.labels for v, item in supplied.items()}
-        observed = groups.get("observed_data", {})
+        observed = groups.get("observed_data", xr.Dataset())
         return cls(axes, reindexed, values, replaced, same_rows, observed, order=order)
 
     def length(self, axis: Axis) -> int | None:
@@ -181,7 +181,7 @@ def _alike(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and np.allclose(first, second, rtol=2e-7, atol=0)
 
 
-def _replaced(model: pm.Model, constant_data: Mapping) -> dict[Variable, np.ndarray]:
+def _replaced(model: pm.Model, constant_data: xr.Dataset) -> dict[Variable, np.ndarray]:
     replaced = {}
     for name, variable in settable(model).items():
         if name not in constant_data or not isinstance(variable, SharedVariable):

@@ -19,6 +19,7 @@ from pytensor.graph.traversal import toposort
 
 from pymc_decide._display.messages import listed
 from pymc_decide._model.axes.inference import Axes
+from pymc_decide._model.axes.rules import RowFunction
 from pymc_decide._model.evaluate.constants import evaluate
 from pymc_decide._typing import ByLabel, DataLike
 from pymc_decide.errors import InputError, LabelError
@@ -147,7 +148,7 @@ def call_values(outputs: Collection[Variable]) -> dict[Variable, Variable]:
 
 
 def _calls(outputs: Collection[Variable]) -> list[Apply]:
-    return [node for node in toposort(outputs) if getattr(node.op, "by_row", False)]
+    return [node for node in toposort(outputs) if isinstance(node.op, RowFunction)]
 
 
 def _try_calls(model: pm.Model, data: Mapping[str, ByLabel]) -> None:
