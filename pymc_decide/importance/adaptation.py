@@ -27,6 +27,7 @@ COMFORTABLE = {PSIS: (0.4, 0.5), MOMENT_MATCHING: (0.3, 0.8)}
 # As shares of the draws: no repair can help, one is always tried, and widening is given up.
 AMPLE_ESS, LOW_ESS, HOPELESS_ESS = 0.98, 0.1, 0.005
 WIDENINGS, WIDENING = 2, 0.4  # over the root of the dimension, it costs about a fifth of the ESS
+MAX_INFLATION = 2  # errors that the tail widens by more are worth a repair too
 MAX_PULL = 2.0  # standard errors by which mass beyond the draws may move a mean
 _EDGE_PROBES = 256
 
@@ -52,6 +53,8 @@ def _is_marginal(weighted: WeightedTrace, method: str) -> bool:
     if are_uneven(np.asarray(share), np.asarray(weighted.pareto_k), method):
         return True
     draws = Draws.of(weighted)
+    if draws.weighting.inflation > MAX_INFLATION:
+        return True
     (array,) = draws.data.values()
     try:
         draws.mean((array - draws.mean(array)["mean"]) ** 2)
