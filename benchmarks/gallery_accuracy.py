@@ -45,6 +45,8 @@ def verdict(example, question):
         return "wrong", str(fault)
     except Exception as fault:
         return "raw error", repr(fault)
+    if question in example.no_answer:
+        return "wrong", "A question that is listed as having no answer was answered."
     return "right", ""
 
 

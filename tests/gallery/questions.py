@@ -13,6 +13,7 @@ from tests.gallery.oracle import Parameters, posterior
 
 STANDARD_ERRORS = 5  # the gallery compares some thousands of numbers
 LARGEST_MCSE = 0.15  # in sds, or as a share of a density: beyond it, agreement would say little
+ROUNDING = 1e-5  # the error that stands in for an MCSE where both sides use the same draws
 NEW_PRIOR, POWERS, SETTINGS = (0.8, 0.5), {"prior": 2.0, "likelihood": 0.6}, (0.2, 1.5)
 QUIET = {"progressbar": False}
 SEEDED = {"random_seed": 1, **QUIET}
@@ -42,6 +43,17 @@ def agree_in_mean(what, trace, reference, values, **options):
     agree(what, table["estimate"], table["mcse"], *reference.mean(values))
 
 
+def agree_exactly(what, ours, reference, rounding=ROUNDING):
+    zero = np.zeros(np.size(ours))
+    agree(what, ours, zero + rounding, reference, zero)
+
+
+def parameters_of(draws):
+    """A posterior group, for the NumPy model."""
+    given = {name: x.values.reshape(-1, *x.shape[2:]) for name, x in draws.data_vars.items()}
+    return Parameters(DRAWS, given=given)
+
+
 def with_rows(example, rows):
     """The reference's outcome in the fitted rows followed by these, and the columns of all."""
     d = example.columns(pd.concat([example.rows, rows]), example.size)
@@ -65,15 +77,24 @@ def density(example, rows, joint):
     ours = pmd.predictive_density(example.trace, "y", None, **options, **SEEDED)
     outcome, d = with_rows(example, rows)
     scored = [~d.seen] if joint else np.eye(len(d.y), dtype=bool)[example.size :]
-    fitted = outcome.logp(d.y, d.seen)
-    ratios = [outcome.logp(d.y, d.seen | new) - fitted for new in scored]
+
+    def terms(outcome):
+        fitted = outcome.logp(d.y, d.seen)
+        return np.exp([outcome.logp(d.y, d.seen | new) - fitted for new in scored]).T
+
     if (ours["mcse"] > LARGEST_MCSE * ours).any():
         raise WrongNumberError("the density is too noisy to be checked")
-    agree("density", ours, ours["mcse"], *example.reference.mean(np.exp(ratios).T))
+    agree("density", ours, ours["mcse"], *example.reference.mean(terms(outcome)))
+    if not options.get("new_levels"):  # nothing is drawn, so the trace fixes the answer
+        on_trace = terms(example.numpy(parameters_of(example.trace["posterior"]), d))
+        agree_exactly("log density", np.log(ours), np.log(on_trace.mean(0)))
 
 
 def same_posterior(example, changed, log_factor):
-    """Each parameter's mean and mean absolute deviation, against a fit of the changed model."""
+    """Each parameter's mean and mean absolute deviation, against a fit of the changed model.
+
+    A mild change can hide in the Monte Carlo error, so unmoved draws must also have NumPy's ratios.
+    """
     reference = posterior(log_factor, DRAWS, example.rng)
     log_factor(p := reference.parameters(example.rng))
     for name, values in p.values.items():
@@ -81,6 +102,12 @@ def same_posterior(example, changed, log_factor):
         ours, centre = changed.groups["posterior"][name], reference.mean(values)[0]
         spread = pmd.reweight(abs(ours - centre.reshape(ours.shape[2:])), changed.log_ratios)
         agree_in_mean(f"|{name} − mean|", spread, reference, abs(values - centre))
+    if changed.method.startswith("PSIS"):
+        d = example.columns(example.rows, example.size)
+        before = example.log_likelihood(parameters_of(example.trace["posterior"]), d)
+        ratios = log_factor(parameters_of(changed.groups["posterior"])) - before
+        ours = changed.log_ratios.values.ravel()
+        agree_exactly("log ratio", ours - ours.mean(), ratios - ratios.mean())
 
 
 def other_prior(example):
@@ -148,9 +175,8 @@ def normal_approximation(example, at):
     slope = (log_density(steps) - log_density(-steps)) / (2 * h)
     corners = [(i, j) for i in (1, -1) for j in (1, -1)]
     curvature = sum(i * j * log_density(i * steps[:, None] + j * steps) for i, j in corners)
-    agree("slope", slope, 1e-3 + 0 * slope, 0 * slope, 0 * slope)
-    zero = 0 * curvature
-    agree("curvature", -curvature / (4 * h**2), 1e-3 + zero, np.eye(len(steps)), zero)
+    agree_exactly("slope", slope, np.zeros(len(steps)), 1e-3)
+    agree_exactly("curvature", -curvature / (4 * h**2), np.eye(len(steps)), 1e-3)
 
 
 def control(example):

@@ -40,8 +40,6 @@ class Linear(Example):
 class PlainArrays(Linear):
     """Regression without `pm.Data`, built again on the new rows"""
 
-    no_answer = dict.fromkeys(["control"], "No input has a name by which an action could set it.")
-
     def pymc(self, d):
         pm.Normal("y", line(d.x.to_numpy()), pm.HalfNormal("s"), observed=d.y, dims="row")
 

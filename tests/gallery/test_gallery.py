@@ -52,3 +52,11 @@ def test_the_checks_notice_right_means_with_a_wrong_spread():
         same_posterior(
             example, pmd.reweight(wider, 0 * wider["b"]), lambda p: example.log_likelihood(p, d)
         )
+
+
+def test_the_checks_notice_a_change_that_is_within_monte_carlo_error():
+    example = regressions.Linear()
+    d = example.columns(example.rows, example.size)
+    changed = pmd.reweight(example.trace, lambda draws: 0.01 * draws["b"])
+    with pytest.raises(WrongNumberError, match="log ratio"):
+        same_posterior(example, changed, lambda p: example.log_likelihood(p, d))
