@@ -18,6 +18,7 @@ def main():
     options = parser.parse_args()
     # The kernel is found as `python`, which must be this interpreter.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    os.environ.pop("MPLBACKEND", None)  # or the kernel would show no figures
     for path in options.notebooks or sorted(Path(__file__).parent.glob("*.ipynb")):
         started = time.monotonic()
         notebook = nbformat.read(path, as_version=4)
