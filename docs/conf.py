@@ -3,6 +3,7 @@ copyright = "the pymc_decide developers"
 extensions = ["myst_nb", "numpydoc", "sphinx.ext.autodoc"]
 html_theme = "furo"
 html_title = project
+html_static_path, html_css_files = ["_static"], ["wide.css"]
 nb_execution_mode = "off"  # `make notebooks` runs them.
 default_role = "code"
 myst_heading_anchors = 3
