@@ -1,5 +1,6 @@
 """A decision under other weights, or made again on draws that have moved."""
 
+import json
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -24,14 +25,15 @@ from pymc_decide.decisions.problem import Problem
 from pymc_decide.decisions.result import Decision
 from pymc_decide.errors import DecideError, InputError, LabelError, UnsupportedModelError
 from pymc_decide.importance.groups import DATA_GROUPS, posterior_of
+from pymc_decide.predictive.api import predict
 from pymc_decide.sensitivity.own_draws import holder_of_draws
-from pymc_decide.sensitivity.predictions import PREDICTIVE, Predictions
 from pymc_decide.sensitivity.subjects import Numbers, Subject
 
-_GROUPS = ("posterior", *PREDICTIVE, *DATA_GROUPS, "predictions_constant_data")
+_PREDICTIVE = ("posterior_predictive", "predictions")
+_GROUPS = ("posterior", *_PREDICTIVE, *DATA_GROUPS, "predictions_constant_data")
 CONFIRMING = 3  # MCSEs. More than `separated` asks, since a set is chosen on the same draws.
 _CANDIDATES, _RIVALS = 128, 16
-_ALIKE = 4  # MCSEs by which a lead may differ between two simulations of the same predictions
+_ROUNDING = 1e-10  # as a share of a prediction
 
 
 class Choice(Subject):
@@ -60,18 +62,17 @@ class Choice(Subject):
         model = question.model if model is None else model
         super().__init__(_cut_to(question.trace, self.draws), model, self.draws.sample_dims)
         self.margin = self.result.tolerance * (1e-9 if self.result.kind == "alternatives" else 1)
-        held, rng = self.fitted.groups, generator(seed)
+        held, self._rng = self.fitted.groups, generator(seed)
         self.reads = {
             str(x)
             for x in problem.table.source.used
             if set(self.draws.sample_dims) <= set(self.draws.data[x].dims)
         }
-        self._predictions = {
-            group: Predictions(self, group, names, rng)
-            for group in PREDICTIVE
+        self._predicted = {
+            group: sorted(names)
+            for group in _PREDICTIVE
             if group in groups and group in held
-            if (names := [str(x) for x in held[group] if x in self.fitted.model.named_vars])
-            if self.reads.intersection(names)
+            if (names := self.reads.intersection(held[group], self.fitted.model.named_vars))
         }
 
     def leads(self, problem: Problem) -> np.ndarray:
@@ -163,33 +164,49 @@ class Choice(Subject):
         return holder_of_draws(self.problem, [self.problem.solution.point, *self._candidates])
 
     @cached_property
-    def _predictions_return(self) -> bool:
-        """Whether simulating again at the unmoved draws gives the same, as the decision sees it."""
-        data = self.draws.data
-        for predictions in self._predictions.values():
-            if (again := predictions.again()) is None:
-                return False
-            data = data.assign(again.reset_coords(drop=True))
-        other = self._question.solve(replace(self.draws, data=data))
-        with np.errstate(invalid="ignore"):
-            change, mcse = self.problem.means((old := self.leads(self.problem)) - self.leads(other))
-        return bool((np.abs(change) <= _ALIKE * mcse + 1e-5 * np.abs(old).mean(axis=1)).all())
+    def _edited(self) -> list[str]:
+        """The predictions that the same call to `predict`, with its seed, does not give again."""
+        again = {group: self._predict(self.trace, group) for group in self._predicted}
+        return [
+            name
+            for group, names in self._predicted.items()
+            for name in names
+            if not self.holds(name, again[group], _ROUNDING)
+        ]
+
+    def _predict(self, trace: TraceLike, group: str, **options: np.random.Generator) -> xr.Dataset:
+        """A group of predictions from the draws of ``trace``, made as the stored one was."""
+        fitted, stored = self.fitted, self.fitted.groups[group]
+        arguments: dict = {"var_names": self._predicted[group], "progressbar": False}
+        arguments |= json.loads(stored.attrs.get("arguments", "{}")) | options
+        if group == "predictions":
+            data = fitted.groups.get("predictions_constant_data", xr.Dataset())
+            # An index holds positions, in which new labels come after the fitted ones.
+            indexes: dict = {
+                dim: [*(fitted.model.coords.get(dim) or ()), *new]
+                for by_dim in json.loads(stored.attrs.get("drawn_anew", "{}")).values()
+                for dim, new in by_dim.items()
+            }
+            indexes |= {**data.indexes, **stored.indexes}
+            coords = {dim: indexes[dim] for dim in fitted.model.coords if dim in indexes}
+            arguments |= {"data": data or None, "coords": coords}
+        predicted = predict(trace, self.model, sample_dims=fitted.draws.sample_dims, **arguments)
+        return groups_of(predicted)[group]
 
     def _moved(self, changed: WeightedTrace) -> Draws:
         """The groups that the decision reads, from its own model at the draws of ``changed``."""
-        predicted = [name for x in self._predictions.values() for name in x.names]
-        self.require_computable(self.reads.difference(predicted))
-        if predicted and not self._predictions_return:
+        self.require_computable(self.reads.difference(*self._predicted.values()))
+        if self._edited:
             raise UnsupportedModelError(
-                f"Simulating {listed(predicted)} again does not give what the trace holds, so it "
-                "cannot follow draws that move. Make the group with `pymc_decide.predict`, and "
-                "transform it inside the loss."
+                f"Simulating {listed(self._edited)} again does not give what the trace holds, so "
+                "it cannot follow draws that move. Make the group with `pymc_decide.predict`, "
+                "which records its seed, after any thinning. Transform it only inside the loss."
             )
         fitted = self.fitted
         posterior = posterior_of(fitted, fitted.model, FittedModel.of(changed).points, True)
         groups = {name: x for name, x in fitted.groups.items() if name in _GROUPS}
         trace = with_groups(changed, groups := groups | {"posterior": posterior})
-        groups |= {name: simulate(trace) for name, simulate in self._predictions.items()}
+        groups |= {x: self._predict(trace, x, random_seed=self._rng) for x in self._predicted}
         return Draws.of(with_groups(changed, groups), group=self._question.group)
 
 

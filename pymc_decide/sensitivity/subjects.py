@@ -27,6 +27,7 @@ Numbers = dict[str, np.ndarray]
 """Columns of a table, each shaped (changes, parameters). A decision counts as one parameter."""
 
 FAILED = "failed"
+_RECOMPUTED = 1e-4  # A sampler may have computed a Deterministic in single precision.
 _REFIT = "Sample the changed model, as `what_if` does with `refit=True`."
 HEAVY = f"The mean rests on a few heavily weighted draws. {_REFIT}"
 
@@ -95,7 +96,8 @@ class Subject(ABC):
 
     def require_computable(self, names: Collection[str]) -> None:
         """Refuse variables of ``draws`` that are not what the model computes from each draw."""
-        if unknown := [name for name in sorted(names) if not self._is_computed(name)]:
+        derived = sorted(set(names).difference(self.fitted.density.free))
+        if unknown := [x for x in derived if not self.holds(x, self._computed, _RECOMPUTED)]:
             raise UnsupportedModelError(
                 f"The model does not compute {listed(unknown)} as the trace holds it, so it cannot "
                 "follow draws that move. Make it a Deterministic, or compute it inside the loss."
@@ -105,15 +107,15 @@ class Subject(ABC):
     def _computed(self) -> xr.Dataset:
         return posterior_of(self.fitted, self.fitted.model, self.fitted.verified_points, True)
 
-    def _is_computed(self, name: str) -> bool:
-        if name in self.fitted.density.free or name not in self._computed:
-            return name in self.fitted.density.free
-        draws, new = self.draws, self._computed[name]
-        if dict((old := draws.data[name]).sizes) != dict(new.sizes):
+    def holds(self, name: str, again: xr.Dataset, tolerance: float) -> bool:
+        """Whether a variable of ``draws`` is as in ``again``, up to a share of its size."""
+        draws, old, new = self.draws, self.draws.data[name], again.get(name)
+        if new is None or dict(old.sizes) != dict(new.sizes):
             return False
         pair = (old.reindex_like(new).transpose(*new.dims), new)
         stored, computed = (draws.matrix(x)[draws.flat_weights > 0] for x in pair)
-        return np.allclose(stored, computed, 1e-4, 1e-4 * np.abs(computed).mean())
+        size = np.nan_to_num(np.abs(computed), posinf=0).mean()
+        return np.allclose(stored, computed, tolerance, tolerance * size)
 
 
 class Estimates(Subject):

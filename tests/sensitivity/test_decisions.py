@@ -10,7 +10,7 @@ from pymc_decide._compat.traces import native_trace
 from pymc_decide._draws.containers import groups_of
 from pymc_decide.errors import InputError, LabelError, UnsupportedModelError
 from tests.importance.exact import SHAPE, Regression, posterior
-from tests.sensitivity.models import assert_within_mcse, with_outlier, without
+from tests.sensitivity.models import Shops, assert_within_mcse, with_outlier, without
 
 NEW = {"data": {"X": [[1.0, 0.0]]}, "coords": {"row": ["new"]}, "random_seed": 1}
 
@@ -135,7 +135,19 @@ def test_what_the_decision_reads_follows_draws_that_move(route):
     )
 
 
-@pytest.mark.parametrize("made", ["edited predictions", "edited tail", "derived variable"])
+def test_unseeded_predictions_for_a_new_group_follow_draws_that_move():
+    shops = Shops.simulate()
+    model = shops.model()
+    trace = pmd.predict(shops.draws(), model, data={"shop_idx": ["g"]}, new_levels="shop")
+    decision = go_above(trace, 0.9, lambda draws: draws.y.mean("row"), group="predictions")
+    row = pmd.prior_sensitivity(decision, model, alpha=30, priors="mu", random_seed=1).iloc[0]
+    scale = np.r_[30**-0.5, np.ones(6)]
+    mean = Regression(shops.regression.X * scale, shops.y).exact()[0][0] * scale[0]
+    assert (decision.action, row["action"], row["method"]) == ("go", "stop", "moment matching")
+    assert_within_mcse(row["cost"], 0.9 - mean, row["mcse"], 0.04)
+
+
+@pytest.mark.parametrize("made", ["tiny shift", "one draw", "no seed", "derived variable"])
 def test_what_cannot_be_made_again_has_no_number_where_draws_move(made):
     data = with_outlier(20)
     trace, model = data.draws(), data.model()
@@ -143,9 +155,12 @@ def test_what_cannot_be_made_again_has_no_number_where_draws_move(made):
         decision = go_above(trace.assign(gain=slope(trace)), 1, lambda draws: draws.gain)
     else:
         groups = groups_of(pmd.predict(trace, model, **NEW))
-        y = groups["predictions"]
-        y = y.where(y < y.quantile(0.98).drop_vars("quantile"), 50) if "tail" in made else 2 * y
-        trace = native_trace(groups | {"predictions": y})
+        edited = groups["predictions"].copy(deep=True)
+        if made == "no seed":
+            edited.attrs = {}
+        else:
+            edited["y"][(0, 0) if made == "one draw" else ...] += 1e-6
+        trace = native_trace(groups | {"predictions": edited})
         decision = go_above(trace, 1, lambda draws: draws.y.sum("row"), group="predictions")
     result = pmd.influence(decision, model, dim="row")
     row = result.table.loc["r3"]
