@@ -13,10 +13,10 @@ from pymc_decide._model.evaluate.batch import Points
 
 @dataclass(frozen=True)
 class Reordering:
-    """For each variable whose order differs, the old place of each element, in the new shape."""
+    """For each variable whose order differs: its elements' old ``places``, and the inverse."""
 
     places: dict[str, np.ndarray]
-    old_shapes: dict[str, tuple[int, ...]]
+    inverse: dict[str, np.ndarray]
 
     @classmethod
     def between(cls, old: pm.Model, new: pm.Model, points: Points) -> "Reordering":
@@ -26,21 +26,19 @@ class Reordering:
         one_draw = xr.Dataset({name: labelled(old, name, x) for name, x in counted.items()})
         matched = free_points(Draws.of(one_draw.expand_dims(chain=1, draw=1)), new)
         places = {name: matched[name][0].astype(int) for name in counted}
-        return cls({n: p for n, p in places.items() if not np.array_equal(p, counted[n])}, shapes)
+        places = {name: x for name, x in places.items() if not np.array_equal(x, counted[name])}
+        return cls(places, {n: x.argsort(axis=None).reshape(shapes[n]) for n, x in places.items()})
 
     def to_new(self, points: Points) -> Points:
-        return dict(points) | {
-            name: points[name].reshape(len(points[name]), -1)[:, places]
-            for name, places in self.places.items()
-        }
+        return _taken(points, self.places)
 
     def to_old(self, points: Points) -> Points:
-        return dict(points) | {
-            name: points[name].reshape(len(points[name]), -1)[
-                :, np.argsort(places, axis=None).reshape(self.old_shapes[name])
-            ]
-            for name, places in self.places.items()
-        }
+        return _taken(points, self.inverse)
+
+
+def _taken(points: Points, places: dict[str, np.ndarray]) -> Points:
+    moved = {n: points[n].reshape(len(points[n]), -1)[:, x] for n, x in places.items()}
+    return {**points, **moved}
 
 
 SAME_ORDER = Reordering({}, {})

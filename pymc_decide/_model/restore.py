@@ -12,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_decide._model.axes.inference import source_of
 from pymc_decide._model.dims import in_model_order, labels_of
 from pymc_decide._model.evaluate.constants import held
-from pymc_decide._model.transform.copy import copy_model
+from pymc_decide._model.transform.remake import copy_model
 
 
 def restored(model: pm.Model, groups: Mapping[str, xr.Dataset]) -> pm.Model:

@@ -125,12 +125,9 @@ class TraceCheck:
         stats, dims = self.groups.get("sample_stats", xr.Dataset()), self.draws.sample_dims
         # Other steps move their variables after NUTS has recorded its log density.
         stale = self.model.discrete_value_vars or _OTHER_STEPS & set(stats)
+        recorded = [name for name, x in stats.items() if set(x.dims) == set(dims)]
         for name in [LOG_JOINT] if stale else [LOG_JOINT, "lp", "logp"]:
-            if (
-                name in stats
-                and set(stats[name].dims) == set(dims)
-                and stats[name].dtype.kind == "f"
-            ):
+            if name in recorded and stats[name].dtype.kind == "f":
                 with suppress(LabelError):
                     array = in_order_of(stats[name], self.draws.data, dims, name, subset=True)
                     values = self.draws.matrix(array)[:, 0]

@@ -12,10 +12,10 @@ from pymc_decide._display.progress import progress
 from pymc_decide._draws.seeds import generator
 from pymc_decide._model.approximation.foreign import refuse_bambis_intercept
 from pymc_decide._model.approximation.gaussian import Gaussian
-from pymc_decide._model.density.differences import Derivatives
+from pymc_decide._model.density.derivatives import Derivatives
 from pymc_decide._model.density.effects import Marginal
+from pymc_decide._model.density.logp import split_potentials
 from pymc_decide._model.density.parameters import Parameters
-from pymc_decide._model.density.terms import split_potentials
 from pymc_decide._model.density.unconstrained import ROUNDING
 from pymc_decide._typing import ByLabel, Potentials, RandomSeed
 from pymc_decide.asymptotics.consistency import values_like

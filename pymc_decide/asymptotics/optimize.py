@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, optimize
 
-from pymc_decide._model.density.differences import Derivatives
+from pymc_decide._model.density.derivatives import Derivatives
 from pymc_decide.errors import NoOptimumError
 
 RESTARTS = 4

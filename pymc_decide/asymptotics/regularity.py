@@ -7,7 +7,7 @@ import numpy as np
 from scipy import integrate, linalg
 
 from pymc_decide._display.messages import listed
-from pymc_decide._model.density.differences import Derivatives
+from pymc_decide._model.density.derivatives import Derivatives
 from pymc_decide._model.density.parameters import Parameters
 from pymc_decide.asymptotics.optimize import SINGULAR, Optimum, scale_of, spectrum
 from pymc_decide.errors import IrregularOptimumError

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg, optimize, special
 
 from pymc_decide._kernels.mcse import kish_ess
 from pymc_decide._kernels.threads import native_pools
@@ -60,7 +60,7 @@ def effective_size(log_ratios: np.ndarray) -> float:
     """1 / ΣW², or 0 when no draw has weight."""
     if not np.isfinite(log_ratios).any():
         return 0.0
-    return kish_ess(_weights(log_ratios, 1.0))
+    return kish_ess(special.softmax(log_ratios))
 
 
 def match_moments(
@@ -109,7 +109,7 @@ def _fit(
         power = _tempering(log_ratios)
         moved = move(u)
         centre = moved.mean(axis=0)
-        weights = _weights(log_ratios, power)
+        weights = special.softmax(power * log_ratios)
         with one_blas_thread():
             goal, scales = weights @ moved, list(_scales(moved, weights, touched))
         floor = log_ratios[np.isfinite(log_ratios)].min()
@@ -134,11 +134,6 @@ def _fit(
         if ess == 0 or ess > ENOUGH_ESS * size or stalled == 2 or idle == MAX_IDLE:
             break
     return best
-
-
-def _weights(log_ratios: np.ndarray, power: float) -> np.ndarray:
-    weights = np.exp(power * (log_ratios - log_ratios.max()))
-    return weights / weights.sum()
 
 
 def _tempering(log_ratios: np.ndarray) -> float:

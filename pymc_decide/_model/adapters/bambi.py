@@ -86,16 +86,11 @@ def _distributions(model: pm.Model, name: str, prior: "bambi.Prior") -> dict[str
         elif np.ndim(value) == 1 and getattr(rv, "ndim", 0) == 2 and "|" not in name:
             value = np.asarray(value)[:, None]  # one for each coefficient, not for each category
         arguments[key] = value
-    keeps_offsets = rv is not None and rv.owner and isinstance(rv.owner.op, GroupEffectRV)
-    if (
-        keeps_offsets
-        and prior.name == "Normal"
-        and list(found)
-        and arguments.keys() <= {"mu", "sigma"}
-    ):
-        mean = arguments.get("mu", 0)
-        if not isinstance(mean, Variable) and not np.any(mean):
-            return found
+    has_offsets = rv is not None and rv.owner and isinstance(rv.owner.op, GroupEffectRV)
+    mean = arguments.get("mu", 0)
+    is_normal = prior.name == "Normal" and arguments.keys() <= {"mu", "sigma"}
+    if has_offsets and found and is_normal and not isinstance(mean, Variable) and not np.any(mean):
+        return found  # only the scale has a new prior
     try:
         return found | {name: (prior.dist or getattr(pm, prior.name)).dist(**arguments)}
     except (AttributeError, TypeError, ValueError) as error:
@@ -147,7 +142,8 @@ class _Builder:
             )
             scale = self.remake(next(x for x in product.inputs if x is not offsets))
             size = [model.dim_lengths[dim] for dim in dims or ()]
-            new = model.register_rv(_group_effect(scale, size), name, dims=dims)
+            effect = GroupEffectRV().make_node(*pm.Normal.dist(0, scale, size=size).owner.inputs)
+            new = model.register_rv(effect.outputs[1], name, dims=dims)
             self.remake.substitute(offsets, new / scale)
         elif old in built.free_RVs:
             new = model.register_rv(
@@ -283,35 +279,24 @@ class _Builder:
             given |= {"n": observed.sum(axis=1).astype("int64")} if "n" in given else {}
             distribution(name, **given, observed=observed, dims=dims)
             return
-        call = component.call
         keys = ("x", "lb", "ub") if is_bounded else ("successes", "trials")
-        lazy = dict(zip(keys, call.args, strict=False)) | call.kwargs
-        observed = design.expression(lazy[keys[0]], component.env)
+        lazy = dict(zip(keys, component.call.args, strict=False)) | component.call.kwargs
+
+        def argument(key: str) -> TensorVariable | None:
+            return design.expression(lazy[key], component.env) if key in lazy else None
+
+        observed = argument(keys[0])
         if response.is_censored:
             status = design.component(component)[:, 1]
-            lower, upper = (pt.where(pt.eq(status, at), observed, at * np.inf) for at in (-1, 1))
-            pm.Censored(
-                name, distribution.dist(**given), lower, upper, observed=observed, dims=dims
-            )
-            return
-        first, second = (
-            design.expression(lazy[key], component.env) if key in lazy else None
-            for key in (keys[1], keys[-1])
-        )
-        if is_bounded:
-            pm.Truncated(
-                name, distribution.dist(**given), first, second, observed=observed, dims=dims
-            )
+            bounds = [pt.where(pt.eq(status, at), observed, at * np.inf) for at in (-1, 1)]
+            pm.Censored(name, distribution.dist(**given), *bounds, observed=observed, dims=dims)
+        elif is_bounded:
+            bounds = [argument("lb"), argument("ub")]
+            pm.Truncated(name, distribution.dist(**given), *bounds, observed=observed, dims=dims)
         else:
-            distribution(
-                name, **given | {"n": pt.cast(first, "int64")}, observed=observed, dims=dims
-            )
+            given["n"] = pt.cast(argument("trials"), "int64")
+            distribution(name, **given, observed=observed, dims=dims)
 
 
 def _name(term: "BaseTerm") -> str:
     return term.alias or term.name
-
-
-def _group_effect(scale: TensorVariable, size: list[Variable]) -> TensorVariable:
-    normal = pm.Normal.dist(0, scale, size=size).owner
-    return GroupEffectRV().make_node(*normal.inputs).outputs[1]

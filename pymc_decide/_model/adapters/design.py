@@ -31,8 +31,6 @@ class FormulaCall(RowFunction):
     ``levels`` holds the values of the columns that come as positions.
     """
 
-    by_row = True  # checked for every input
-
     def __init__(
         self,
         label: str,

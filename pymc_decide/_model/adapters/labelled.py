@@ -111,14 +111,11 @@ class _Lowering:
         named = {*model.named_vars.values(), *map(model.rvs_to_values.get, model.observed_RVs)}
         for node in list(toposort(roots, blockers=self._done)):
             for x in node.outputs:
+                leaves_dims = isinstance(x.type, TensorType) and any(map(is_labelled, node.inputs))
                 if is_labelled(x) and x in model.basic_RVs:
                     self._variable(x)
-                elif is_labelled(x) and x in named:
-                    inner = node.inputs[0] if isinstance(node.op, ViewOp) else x
-                    plain = self._expression(inner)
-                    self.put(x, plain.copy() if x.name in model.named_vars else plain)
-                elif isinstance(x.type, TensorType) and any(map(is_labelled, node.inputs)):
-                    plain = self._expression(x)
+                elif leaves_dims or (is_labelled(x) and x in named):
+                    plain = self._expression(node.inputs[0] if isinstance(node.op, ViewOp) else x)
                     self.put(x, plain.copy() if x.name in model.named_vars else plain)
 
     def distribution(self, draw: Variable, dims: Sequence[str]) -> TensorVariable:
@@ -186,7 +183,9 @@ class _Lowering:
 
 
 def _untransposed(x: Variable) -> Variable:
-    while type(x.owner.op).__name__ == "Transpose":
+    from pytensor.xtensor.shape import Transpose  # PyTensor 2 warns when this is imported
+
+    while isinstance(x.owner.op, Transpose):
         x = x.owner.inputs[0]
     return x
 

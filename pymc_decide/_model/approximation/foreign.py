@@ -19,7 +19,7 @@ from pymc_decide._model.density.parameters import Parameters
 from pymc_decide._model.evaluate.constants import evaluate, held, is_array
 from pymc_decide._model.fitted import resolve_model
 from pymc_decide._model.new_data.formula import holders
-from pymc_decide._model.transform.copy import copy_model
+from pymc_decide._model.transform.remake import copy_model
 from pymc_decide._model.transform.reparameterised import is_uncentred
 from pymc_decide.errors import InputError, ModelMismatchError, UnsupportedModelError
 

@@ -1,6 +1,9 @@
-"""Exact first and second derivatives of a scalar, as functions of one flat vector."""
+"""First and second derivatives of a scalar, as functions of one flat vector.
 
-import math
+Second derivatives are exact where PyTensor has them, and else differences of exact gradients.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, partial
 
@@ -13,7 +16,6 @@ from pytensor.graph.utils import MethodNotDefined
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.shape import Shape, Shape_i
 
-from pymc_decide._model.density.differences import Derivatives
 from pymc_decide._model.density.layout import Layout
 from pymc_decide._model.evaluate.interpreter import Program, needs_compiler
 from pymc_decide._model.evaluate.numpy_ops import without_compiler
@@ -21,9 +23,60 @@ from pymc_decide._model.evaluate.rewrites import stabilised, unbatched, without_
 from pymc_decide._model.evaluate.vectorise import vectorised
 from pymc_decide.errors import UnsupportedModelError
 
+STEPS = (1e-4, 1e-6, 1e-2, 1e-8, 1.0, 1e2)  # tried in turn, since the units are unknown
+AGREEMENT = 3e-4  # of the two sides; the error of their mean is about its square
+MAX_FALL = 1e-2  # a step that lowers logp by more reaches too far to measure a curvature
 # Many directions go through the Hessian in batches, whose arrays have about this many elements.
 MANY_DIRECTIONS = 50
 BATCH_ELEMENTS = 1_000_000
+
+
+class Derivatives(ABC):
+    """A log density of a flat vector of ``size`` elements. Methods also take any ``data``."""
+
+    size: int
+
+    @abstractmethod
+    def logp_and_grad(self, point: np.ndarray, *data: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value is -inf where the expression is not defined."""
+
+    def logp(self, point: np.ndarray) -> float:
+        return self.logp_and_grad(point)[0]
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the second derivatives are. If not, the caller must check their accuracy."""
+        return False
+
+    def neg_hessian(self, point: np.ndarray, *data: np.ndarray) -> np.ndarray:
+        matrix = self.neg_hessian_along(point, np.eye(self.size), *data)
+        return (matrix + matrix.T) / 2
+
+    def neg_hessian_along(
+        self, point: np.ndarray, directions: np.ndarray, *data: np.ndarray
+    ) -> np.ndarray:
+        """Minus the Hessian times each row of ``directions``."""
+        grad = self.logp_and_grad(point, *data)[1]
+        return np.array([self._difference(point, grad, way, *data) for way in directions])
+
+    def _difference(
+        self, point: np.ndarray, grad: np.ndarray, way: np.ndarray, *data: np.ndarray
+    ) -> np.ndarray:
+        """A central difference. Its two sides disagree if the step is too long or too short."""
+        best, least = np.full(self.size, np.nan), np.inf
+        for step in STEPS:
+            (low, behind), (high, ahead) = (
+                self.logp_and_grad(point + side * step * way, *data) for side in (-1, 1)
+            )
+            if not np.isfinite(low + high):
+                continue
+            fall = abs((behind - ahead) @ way)
+            gap = abs((behind + ahead - 2 * grad) @ way) / fall if fall else 1.0
+            if (gap := gap + (step * fall > MAX_FALL)) < least:
+                best, least = (behind - ahead) / (2 * step), gap
+            if least < AGREEMENT:
+                break
+        return best
 
 
 class LogpDerivatives(Derivatives):
@@ -71,29 +124,32 @@ class LogpDerivatives(Derivatives):
     ) -> np.ndarray:
         if self._second is None:
             return super().neg_hessian_along(point, directions, *data)
-        (program, batch), split = self._second, self._layout.split
-        blocks = np.split(directions, range(batch, len(directions), batch)) if batch else directions
+        (program, is_batched), split = self._second, self._layout.split
         for absorbing in (False, True):
-            product = program(absorbing).given(*split(point).values(), *data)
+            sizes = {1}
+            product = program(absorbing).given(*split(point).values(), *data, sizes=sizes)
+            blocks = list(directions)
+            if is_batched:
+                product(*split(directions[:1]).values())  # shows how large the arrays are
+                step = 1 + BATCH_ELEMENTS // max(sizes)
+                blocks = np.split(directions, range(step, len(directions), step))
             rows = [self._joined(product(*split(x).values()), *x.shape[:-1]) for x in blocks]
             if not np.isnan(result := np.vstack(rows)).any():
                 break
         return -result
 
     @cached_property
-    def _second(self) -> tuple[Callable[[bool], Program], int | None] | None:
-        """Hessian-vector products, and the directions in a batch; None for no batch axis."""
+    def _second(self) -> tuple[Callable[[bool], Program], bool] | None:
+        """Hessian-vector products, and whether they take a batch of directions."""
         with without_compiler():
             directions = [variable.type() for variable in self._variables]
             try:
                 products = gradients(inner_product(self._grads, directions), self._variables)
             except UnsupportedModelError:
                 return None
-            batch = None
-            if self.size > MANY_DIRECTIONS and not needs_compiler(products):
-                batch = 1 + BATCH_ELEMENTS // _widest(products, directions)
+            if is_batched := self.size > MANY_DIRECTIONS and not needs_compiler(products):
                 directions, products = _batched(products, directions, self._variables)
-        return cache(partial(Program, self._inputs, directions, products)), batch
+        return cache(partial(Program, self._inputs, directions, products)), is_batched
 
     def _joined(self, parts: Sequence[np.ndarray], *leading: int) -> np.ndarray:
         return self._layout.join(dict(zip(self._layout.shapes, parts, strict=True)), *leading)
@@ -133,17 +189,3 @@ def _batched(
         for new, old in zip(batched, products, strict=True)
     ]
     return batches, unbatched(clone_replace(batched))
-
-
-def _widest(products: list[TensorVariable], directions: list[TensorVariable]) -> int:
-    """The size of the largest array that one direction gives rise to."""
-    varying, sizes = set(directions), {}
-    for node in toposort(products):
-        if not varying.isdisjoint(node.inputs):
-            varying.update(node.outputs)
-        for array in (*node.inputs, *node.outputs):
-            if None not in (shape := getattr(array.type, "shape", ())):
-                sizes[array] = math.prod(shape)
-    # An array of unknown shape is taken to be as large as any other, the data included.
-    largest = max(sizes.values(), default=1)
-    return max(1, *(sizes.get(array, largest) for array in varying))

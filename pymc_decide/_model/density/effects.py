@@ -12,8 +12,7 @@ import numpy as np
 from pytensor.tensor import TensorVariable
 
 from pymc_decide._kernels.sparse_cholesky import SparseCholesky
-from pymc_decide._model.density.derivatives import gradients, inner_product
-from pymc_decide._model.density.differences import Derivatives
+from pymc_decide._model.density.derivatives import Derivatives, gradients, inner_product
 from pymc_decide._model.density.layout import Layout
 from pymc_decide._model.density.sparsity import TOO_DENSE, colouring, hessian_pattern
 from pymc_decide._model.evaluate.batch import BatchFunction
@@ -94,14 +93,10 @@ class Effects:
             logp[moved], effects[moved] = value[better], trial[better]
             factors[moved], concave = self._factors(entries[better])
             white = cholesky.whiten(factors[moved], grad[better])
-            step[moved], distance[moved] = (
-                cholesky.unwhiten(factors[moved], white),
-                np.sum(white**2, 1),
-            )
+            step[moved] = cholesky.unwhiten(factors[moved], white)
+            distance[moved] = np.sum(white**2, axis=1)
             found[moved] = concave & (distance[moved] < (tolerance ** np.where(was_near, 0.5, 1)))
-            active = active[
-                ~found[active] & np.isfinite(distance[active]) & (length[active] > 1e-12)
-            ]
+            active = active[(~found & np.isfinite(distance) & (length > 1e-12))[active]]
         return Modes(np.where(found, logp, -np.inf), effects + step, factors)
 
     def marginal_grad(self, point: np.ndarray, mode: np.ndarray, factor: np.ndarray) -> np.ndarray:
@@ -148,16 +143,13 @@ class Effects:
 
     def _local(self, points: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
         """f, its gradient in the effects, and the entries of H, for each pair of rows."""
-        count = len(points)
-        widths = (), (self.layout.size,), (len(self._rows),)
-        results = logp, grad, entries = [np.full((count, *width), np.nan) for width in widths]
+        count, widths = len(points), [(), (self.layout.size,), (len(self._rows),)]
         if self.are_few and count > 50:
-            results = logp, grad, entries = self._collect(
-                partial(self._batch, points, effects), count
-            )
-        for i in np.flatnonzero(
-            np.isnan(grad.sum(axis=1) + entries.sum(axis=1)) & (logp != -np.inf)
-        ):
+            logp, grad, entries = self._collect(partial(self._batch, points, effects), count)
+        else:
+            logp, grad, entries = (np.full((count, *width), np.nan) for width in widths)
+        unknown = np.isnan(grad.sum(axis=1) + entries.sum(axis=1)) & (logp != -np.inf)
+        for i in np.flatnonzero(unknown):
             for absorbing in (False, True):
                 try:
                     run = self._second(absorbing).given(*self._arguments(points[i], effects[i]))
@@ -166,7 +158,7 @@ class Effects:
                     break  # a factorisation failed on a matrix that these values make singular
                 if not (np.isfinite(logp[i]) and np.isnan(grad[i].sum() + entries[i].sum())):
                     break
-        return results
+        return [logp, grad, entries]
 
     def _collect(self, run: Callable[..., list[np.ndarray]], *leading: int) -> list[np.ndarray]:
         def joined(parts: Sequence[np.ndarray]) -> np.ndarray:

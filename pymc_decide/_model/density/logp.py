@@ -1,6 +1,6 @@
 """A model's log density, term by term, on the natural scale and at many draws."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from weakref import WeakKeyDictionary
 
@@ -19,7 +19,7 @@ from pymc_decide._display.messages import listed
 from pymc_decide._model.density.unconstrained import Unconstrained
 from pymc_decide._model.evaluate.batch import BatchFunction, Points, count
 from pymc_decide._model.evaluate.interpreter import held
-from pymc_decide.errors import UnsupportedModelError
+from pymc_decide.errors import InputError, UnsupportedModelError
 
 _DENSITIES: WeakKeyDictionary = WeakKeyDictionary()
 
@@ -147,3 +147,33 @@ def _black_boxes(graph: Variable) -> set[int]:
     outer = (v.owner.op for v in ancestors([graph]) if v.owner)
     ops = (getattr(op, "core_op", getattr(op, "scalar_op", op)) for op in outer)
     return {id(op) for op in ops if not type(op).__module__.startswith(("pytensor.", "pymc."))}
+
+
+def split_potentials(
+    model: pm.Model, potentials: Mapping[str, str] | None
+) -> tuple[list[Variable], list[Variable]]:
+    """The Potentials of the prior and of the likelihood. PyMC does not say, so the user must."""
+    roles = {} if potentials is None else potentials
+    if not isinstance(roles, Mapping) or any(
+        role not in ("prior", "likelihood") for role in roles.values()
+    ):
+        raise InputError(
+            "`potentials` must map the name of each Potential to 'prior' or 'likelihood', "
+            f"but it is {potentials!r}."
+        )
+    names = [potential.name for potential in model.potentials]
+    if unknown := [name for name in roles if name not in names]:
+        raise InputError(
+            f"`potentials` names {listed(unknown)}, but the model's Potentials are "
+            f"{listed(names) if names else 'none'}. Remove or correct the name."
+        )
+    if undeclared := [name for name in names if name not in roles]:
+        raise UnsupportedModelError(
+            f"The model does not say whether the Potential {listed(undeclared)} is part of the "
+            f"prior or of the likelihood. Declare each one: potentials={{{undeclared[0]!r}: "
+            "'prior'} or 'likelihood'."
+        )
+    return (
+        [potential for potential in model.potentials if roles[potential.name] == "prior"],
+        [potential for potential in model.potentials if roles[potential.name] == "likelihood"],
+    )

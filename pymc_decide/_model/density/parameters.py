@@ -18,8 +18,7 @@ from pytensor.tensor import TensorVariable
 from pymc_decide._compat.graphs import plain_tensor
 from pymc_decide._compat.selection import row_labels
 from pymc_decide._display.messages import listed
-from pymc_decide._model.density.derivatives import LogpDerivatives
-from pymc_decide._model.density.differences import Derivatives
+from pymc_decide._model.density.derivatives import Derivatives, LogpDerivatives
 from pymc_decide._model.density.effects import Effects, Marginal
 from pymc_decide._model.density.layout import LabelledLayout, Layout
 from pymc_decide._model.density.logp import density_of
@@ -27,7 +26,7 @@ from pymc_decide._model.density.unconstrained import Unconstrained
 from pymc_decide._model.dims import labelled, shapes_of
 from pymc_decide._model.evaluate.batch import Points, count
 from pymc_decide._model.evaluate.numpy_ops import without_compiler
-from pymc_decide._model.transform.copy import copy_model
+from pymc_decide._model.transform.remake import copy_model
 from pymc_decide.errors import IrregularOptimumError, SizeLimitError, UnsupportedModelError
 
 MAX_PARAMETERS = 5_000  # the dense Hessian and its factors take 200 MB each

@@ -105,10 +105,8 @@ class FlatDraws:
     def __init__(self, space: Unconstrained, points: Points) -> None:
         self._space, self._points = space, space.forward(points)
         self._layout = Layout({name: self._points[name].shape[1:] for name in space.names})
-        self.values, self.owners = (
-            self._layout.join(self._points, count(points)),
-            self._layout.owners,
-        )
+        self.values = self._layout.join(self._points, count(points))
+        self.owners = self._layout.owners
 
     def log_jacobian(self) -> np.ndarray:
         return self._space.log_jacobian(self._points)

@@ -23,8 +23,7 @@ from pymc_decide._model.dims import labels_of
 from pymc_decide._model.evaluate.constants import held, is_array, value_of
 from pymc_decide._model.new_data.resize import Resizer
 from pymc_decide._model.transform.groups import memberships, row_dim
-from pymc_decide._model.transform.imputation import unsplit
-from pymc_decide._model.transform.reimpute import reimputed
+from pymc_decide._model.transform.imputation import reimputed, unsplit
 from pymc_decide._model.transform.remake import remade_model, resized_model
 from pymc_decide._model.transform.rows import (
     BY_HAND,

@@ -1,12 +1,16 @@
-"""A model in which each variable with missing values is whole again.
+"""Making each variable with missing values whole, and splitting it again.
 
 PyMC splits such a variable into an observed and a free part, by a mask of the fitted rows.
 """
+
+import warnings
+from collections.abc import Mapping
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
+from pymc.exceptions import ImputationWarning
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
@@ -14,8 +18,7 @@ from pymc_decide._compat.graphs import indices_of
 from pymc_decide._model.evaluate.constants import value_of
 from pymc_decide._model.new_data.reach import imputed
 from pymc_decide._model.new_data.resize import Resizer
-from pymc_decide._model.transform.copy import copy_model
-from pymc_decide._model.transform.remake import remade_model
+from pymc_decide._model.transform.remake import copy_model, remade_model
 from pymc_decide.errors import UnsupportedModelError
 
 
@@ -65,3 +68,24 @@ def _whole(seen: Variable, unseen: Variable, shape: tuple[int, ...]) -> Variable
         parameters.append(first)
     size = shape[: len(shape) - op.ndim_supp]
     return op.make_node(unseen.owner.inputs[0], size, *parameters).outputs[1]
+
+
+def reimputed(model: pm.Model, missing: Mapping[str, np.ndarray]) -> pm.Model:
+    """The inverse of `unsplit`. Rows beyond a mask were added since, and are known."""
+    if not missing:
+        return model
+    model, remake = copy_model(model), Resizer()
+    for name, mask in missing.items():
+        whole = model.named_vars.pop(name)
+        values = np.ma.array(value_of(model.rvs_to_values.pop(whole)), mask=False)
+        values[np.nonzero(mask)] = np.ma.masked
+        model.observed_RVs = [rv for rv in model.observed_RVs if rv is not whole]
+        with warnings.catch_warnings(action="ignore", category=ImputationWarning):
+            joined = model.register_rv(
+                whole.owner.clone().outputs[whole.index],
+                name,
+                observed=values,
+                dims=model.named_vars_to_dims.pop(name, None),
+            )
+        remake.substitute(whole, remake(joined))
+    return remade_model(model, remake)

@@ -66,10 +66,9 @@ class NewRows:
     @property
     def latent(self) -> list[Variable]:
         """The free variables that gain elements, parents first."""
-        free = [
-            x for node in self.axes.nodes for x in node.outputs if x in self.axes.model.free_RVs
-        ]
-        return [rv for rv in free if not self.labels.keys().isdisjoint(self.axes.of(rv))]
+        free = self.axes.model.free_RVs
+        ordered = [x for node in self.axes.nodes for x in node.outputs if x in free]
+        return [rv for rv in ordered if not self.labels.keys().isdisjoint(self.axes.of(rv))]
 
 
 def _check_new_rows(

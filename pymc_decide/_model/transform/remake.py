@@ -1,6 +1,7 @@
 """A new model, from the variables of an old one as a `Resizer` remakes them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def remade_model(
 
     ``values`` holds arguments of `create_value_var` by name: other transforms or observed values.
     PyMC's own route, through `fgraph_from_model`, cannot change a variable's type, and reorders
-    the variables. Initial values are dropped, as in `copy_model`.
+    the variables. Initial values are dropped, because PyMC's model transformations refuse them.
     """
     new = pm.Model(model.name, check_bounds=model.check_bounds, model=None)
     old_coords = {dim: (model.coords[dim], remake(n)) for dim, n in model.dim_lengths.items()}
@@ -39,10 +40,12 @@ def remade_model(
     for role in ("free_RVs", "observed_RVs", "deterministics", "potentials", "data_vars"):
         # PyMC 5 appends duplicates to observed_RVs whenever it samples a posterior predictive.
         getattr(new, role).extend(map(remake, dict.fromkeys(getattr(model, role))))
+    # A transform of the user's own may hold variables of the model.
+    namesakes = {id(variable): remake(variable) for variable in model.named_vars.values()}
     for old in dict.fromkeys(model.basic_RVs):
         rv, is_free = remake(old), old in model.free_RVs
         kept = {
-            "transform": model.rvs_to_transforms[old],
+            "transform": deepcopy(model.rvs_to_transforms[old], namesakes),
             "default_transform": None,
             "value_var": None if is_free else remake(model.rvs_to_values[old]),
         }
@@ -52,6 +55,11 @@ def remade_model(
         else:
             rv.tag.observations = value
     return new
+
+
+def copy_model(model: pm.Model) -> pm.Model:
+    """A copy that shares no data, coordinate or random state, so that nothing reaches ``model``."""
+    return remade_model(model, Resizer())
 
 
 def resized_model(

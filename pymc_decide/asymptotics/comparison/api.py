@@ -20,10 +20,8 @@ from pymc_decide._model.fitted import FittedModel, known_model
 from pymc_decide._typing import Dims, Names, PlainTrace, Potentials, RandomSeed
 from pymc_decide.asymptotics.api import NormalApproximation, normal_approximation
 from pymc_decide.asymptotics.comparison import verdicts
-from pymc_decide.asymptotics.comparison.costs import Estimate
 from pymc_decide.asymptotics.comparison.distances import Sample
-from pymc_decide.asymptotics.comparison.quantities import chosen_names, simulate
-from pymc_decide.asymptotics.comparison.rows import Rows
+from pymc_decide.asymptotics.comparison.rows import Rows, chosen_names
 from pymc_decide.losses.choosing import LossLike, losses_by_variable
 
 CANDIDATE_STARTS = 32  # the heaviest draws, of which the most probable starts the search
@@ -200,15 +198,8 @@ def compare_normal(
     normal, draws = approximation._normal, fitted.draws
     names = chosen_names(normal, var_names, loss)
     losses = {} if loss is None else losses_by_variable(loss, names)
-    transforms = normal.parameters.transforms
-    off_scale = [n for n in losses if not normal.is_natural and transforms.get(str(n)) is not None]
-    sampled = [name for name in names if name not in transforms or name in off_scale]
     with np.errstate(all="ignore"):
-        simulated = simulate(
-            normal, sampled, next(fitted.scenarios()).points, generator(random_seed)
-        )
-        estimates = [Estimate.of(normal, n, losses[n], simulated.get(n)) for n in names if losses]
-        rows = Rows(normal, names, simulated, estimates)
+        rows = Rows(normal, names, losses, next(fitted.scenarios()).points, generator(random_seed))
         parts = list(map(rows.compare, fitted.scenarios()))
     tables, joints, grades, samples = map(list, zip(*parts, strict=True))
     table, joint = draws.stack_tables(tables), draws.stack_tables(joints)

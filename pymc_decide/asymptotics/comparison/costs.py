@@ -13,12 +13,16 @@ from pymc_decide._draws.draws import Draws
 from pymc_decide._kernels.blocks import Block
 from pymc_decide._model.approximation.gaussian import Gaussian
 from pymc_decide._model.dims import labelled
-from pymc_decide.asymptotics.comparison.quantities import Simulated, draws_for
 from pymc_decide.errors import InputError
 from pymc_decide.losses.base import Loss
 from pymc_decide.losses.reducing import optimum, reduce_each, risk
 
+DRAWS, FEWEST_DRAWS, MOST_VALUES = 20_000, 1000, 20_000_000  # taken from the approximation
 OUTSIDE = " A normal on the natural scale has draws outside the support; see space='unconstrained'."
+
+
+def draws_for(width: int) -> int:
+    return int(np.clip(MOST_VALUES // max(width, 1), FEWEST_DRAWS, DRAWS))
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Estimate:
     error: np.ndarray
 
     @classmethod
-    def of(cls, normal: Gaussian, name: str, loss: Loss, simulated: Simulated | None) -> Self:
+    def of(cls, normal: Gaussian, name: str, loss: Loss, simulated: np.ndarray | None) -> Self:
         def reduced(values: np.ndarray, kernel: Callable, outputs: int = 1) -> list[np.ndarray]:
             leading = xr.DataArray(np.zeros((1, len(values))), dims=("chain", "draw"))
             draws = Draws.of(labelled(normal.parameters.model, name, values[None], leading))
@@ -44,7 +48,7 @@ class Estimate:
             return [result.values for result in results[:outputs]]
 
         if simulated is not None:
-            return cls(normal, name, loss, *reduced(simulated.draws, _optimum_and_error, 2))
+            return cls(normal, name, loss, *reduced(simulated, _optimum_and_error, 2))
         # A steep loss feels the tails beyond the quantiles. Fewer of them show by how much.
         (best,), (coarse,) = (reduced(_quantiles(normal, name, by), optimum) for by in (1, 10))
         return cls(normal, name, loss, best, np.abs(best - coarse))

@@ -18,10 +18,9 @@ from pymc_decide._model.fitted import FittedModel, resolve_model
 from pymc_decide._model.simulate.forward import SAMPLER_ERRORS, Simulator
 from pymc_decide._model.transform.add_rows import add_rows, appended
 from pymc_decide._model.transform.drop_rows import drop_rows
-from pymc_decide._model.transform.imputation import unsplit
+from pymc_decide._model.transform.imputation import reimputed, unsplit
 from pymc_decide._model.transform.levels import given_fitted, with_unobserved_levels
 from pymc_decide._model.transform.new_rows import NewRows
-from pymc_decide._model.transform.reimpute import reimputed
 from pymc_decide._model.transform.rows import axes_with_rows, outcomes_along
 from pymc_decide._typing import DataLike, RandomSeed
 from pymc_decide.errors import DecideError, UnsupportedModelError

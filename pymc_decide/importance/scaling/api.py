@@ -17,7 +17,7 @@ from pymc_decide._draws.weights.attach import attach_weights
 from pymc_decide._draws.weights.policy import Policy
 from pymc_decide._draws.weights.provenance import MOMENT_MATCHING, PSIS, Provenance
 from pymc_decide._draws.weights.trace import TraceLike, WeightedTrace
-from pymc_decide._model.density.terms import split_potentials
+from pymc_decide._model.density.logp import split_potentials
 from pymc_decide._model.dims import is_imputed
 from pymc_decide._model.evaluate.batch import Points
 from pymc_decide._model.fitted import FittedModel, known_model
