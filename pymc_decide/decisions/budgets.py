@@ -17,7 +17,8 @@ _COLUMNS = ["used", "total", "marginal", "mcse"]
 NO_BUDGETS = pd.DataFrame(columns=_COLUMNS, index=pd.Index([], name="budget"), dtype=float)
 # Steps around a real quantity, as shares of it. Simulated outcomes need the longer ones.
 _STEPS, _LONG = np.array([0.001, 0.01, 0.03, 0.06, 0.12, 0.25]), 0.02
-_LEVELS, _SHRINKINGS = 2, 12
+_LEVELS = 2
+_UNITS = 10.0 ** np.arange(24, -40, -1)
 _CHANGES = (0.1, 0.3, 0.9)
 
 
@@ -80,15 +81,24 @@ def _nearby(objective: Objective, region: Region, point: np.ndarray) -> np.ndarr
 
 
 def _straight_reach(objective: Objective, region: Region) -> np.ndarray:
-    """A plan of nothing shows no units, so steps shrink until the score is straight over them."""
-    size = np.abs(region.stated).max(axis=0).clip(None, 1)
-    for _ in range(_SHRINKINGS):
-        points = np.clip(np.outer([0, 0.001, 0.01], size), *region.stated)
-        short, long = np.diff(objective.scores(points))
-        if abs(long - 9 * short) <= 0.02 * abs(long):
-            break
-        size = size / 10
-    return size
+    """A plan of nothing shows no units, so steps shrink for as long as rounding allows.
+
+    That the score is straight over a step is not enough: far out, a cost may dwarf what saturates.
+    """
+    lower, upper = region.stated
+    way = np.where(upper > 0, upper, lower).clip(-1, 1)
+    rises, base = np.full((2, len(_UNITS), region.width), np.nan), objective.table(0 * way[None])
+    with np.errstate(all="ignore"):
+        for row, unit in enumerate(_UNITS):
+            with suppress(Exception):  # So far out the function may well fail.
+                points = np.outer([unit, unit * (1 + 1e-6)], way).clip(lower, upper)
+                rises[:, row] = objective.table(points) - base
+        straight = np.abs(rises[0, :-1] / rises[0, 1:] - 10) < 0.01
+        rounded = np.abs((rises[1, 1:] / rises[0, 1:] - 1) * 1e6 - 1) > 0.005
+    units = np.where(straight & rounded, _UNITS[1:, None], 0).max(axis=0)
+    # An item whose arithmetic loses no digits can take any step that is short enough.
+    shortest = units[units > 0].min() if units.any() else _UNITS[-1]
+    return np.abs(way) * np.maximum(units, shortest) / _STEPS[0]
 
 
 def _prices(

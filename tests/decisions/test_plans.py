@@ -209,14 +209,24 @@ def test_a_step_is_a_whole_number(step):
         pmd.decide(SHOPS, actions=pmd.Integer(0, 9, step=step), loss=newsvendor)
 
 
-@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
-def test_the_first_unit_of_a_budget_in_any_units(unit):
+@pytest.mark.parametrize("unit", [1e-20, 1e-9, 1, 1e15])
+@pytest.mark.parametrize(
+    ("response", "level", "budget"),
+    [
+        (np.log1p, 0, pmd.Budget(1, 0)),
+        (np.tanh, 1e4, pmd.Budget(1, 0)),
+        (lambda x: 1 - np.exp(-x), 0, pmd.Budget(1, 0, dim="product")),
+        (lambda x: x - np.maximum(x - 3, 0) - (x * x).sum(), 0, pmd.Budget(1, 0)),
+    ],
+)
+def test_the_first_unit_of_a_budget_in_any_units(response, level, budget, unit):
     worth = np.random.default_rng(0).gamma(4, [0.5, 1], (400, 2))
     decision = pmd.decide(
         trace_of(worth=worth),
         actions=pmd.Real(0, np.inf, "product"),
-        utility=lambda d, x: d.worth * np.log1p(x / unit) - x / unit / 9,
-        constraints=pmd.Budget(1, 0),
+        utility=lambda d, x: level + d.worth * response(x / unit) - x / unit / 9,
+        constraints=budget,
     )
-    expected = worth[:, 1].mean() - 1 / 9
-    assert decision.budgets["marginal"].item() * unit == pytest.approx(expected, rel=0.01)
+    slopes = worth.mean(axis=0) - 1 / 9
+    expected = slopes if budget.dim else slopes.max()
+    np.testing.assert_allclose(decision.budgets["marginal"] * unit, expected, rtol=0.01)
