@@ -77,18 +77,12 @@ def minimise(
             shift = primal + wanted[:count] / duals[:count]
             shift[soft] -= wanted[count:] / duals[count:]
             dx = -linalg.cho_solve(factor, dual + backward(shift / ratios), check_finite=False)
-            dprices = (
-                np.linalg.lstsq(equal.matrix @ across, level + equal.matrix @ dx)[0]
-                if len(prices)
-                else prices
-            )
+            dprices = np.linalg.lstsq(equal.matrix @ across, level + equal.matrix @ dx)[0]
             dx -= across @ dprices
             dduals = (forward(dx) + shift) / ratios
             dduals = np.append(dduals, -dduals[soft])
             dslacks = (wanted - slacks * dduals) / duals
-            length = 1 / max(
-                1.0, (-dslacks / slacks).max() / 0.995, (-dduals / duals).max() / 0.995
-            )
+            length = 0.995 / max(0.995, (-dslacks / slacks).max(), (-dduals / duals).max())
             if not corrects:
                 reached = (slacks + length * dslacks) @ (duals + length * dduals) / len(duals)
                 wanted = wanted + reached**3 / gap**2 - length * dslacks * dduals

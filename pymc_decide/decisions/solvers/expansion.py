@@ -14,8 +14,6 @@ from pymc_decide.decisions.risk import Criterion
 
 _DIFFERENCE = 1e-6
 _BLOCK = 2**22
-# Under CVaR, so many draws on each side of the threshold may cross it in a first solution.
-_NEAR = 100
 
 
 class Step(NamedTuple):
@@ -89,38 +87,26 @@ class Expansion:
         side, row = np.nonzero(sides)
         factors = sides[side, row] / norms[row]
         tail = int(not criterion.neutral)  # The threshold of the CVaR is one more variable.
-        curvature = np.pad(
-            self.curvature[np.ix_(free, free)] * np.outer(size, size / unit), (0, tail)
-        )
-        matrix = np.pad(matrix, ((0, 0), (0, tail)))
-        below = Rows(
-            matrix[row] * factors[:, None], np.where(side, ceiling[row], floor[row]) * factors
-        )
+        curvature = self.curvature[np.ix_(free, free)] * np.outer(size, size / unit)
+        curvature, matrix = np.pad(curvature, (0, tail)), np.pad(matrix, ((0, 0), (0, tail)))
+        ends = np.where(side, ceiling[row], floor[row])
+        below = Rows(matrix[row] * factors[:, None], ends * factors)
         level = Rows(matrix[equal] / norms[equal, None], floor[equal] / norms[equal])
 
-        bounds, caps = limits[:, free] / size, criterion.weights / criterion.worst
-        above, near = np.ones(len(caps), dtype=bool), np.zeros(len(caps), dtype=bool)
-        excess = self.losses
+        bounds, weights = limits[:, free] / size, criterion.weights / criterion.worst
+        slope, excess, hinged = weights @ slopes, self.losses, (weights > 0) & bool(tail)
         if tail:
-            excess = (self.losses - criterion.threshold(self.losses[None])) / unit
-            above = excess > 0
-            for group in (above & (caps > 0), ~above & (caps > 0)):
-                order = np.flatnonzero(group)[np.argsort(np.abs(excess[group]))]
-                near[order[: _NEAR + len(free)]] = True
             reach = 2 * (np.abs(slopes) @ np.abs(bounds).max(axis=0)).max() + 1
-            bounds = np.column_stack([bounds, [-reach, reach]])
-            slopes = np.column_stack([slopes, -np.ones(len(caps))])
+            excess = (self.losses - criterion.threshold(self.losses[None])) / unit
             excess = excess.clip(-3 * reach, 3 * reach)
-        while True:
-            weights = caps * (above & ~near)
-            slope = weights @ slopes + np.append(np.zeros(len(free)), [1] * tail)
-            hinges = Rows(slopes[near], -excess[near])
-            found = minimise(curvature, slope, bounds, below, level, hinges, caps[near])
-            crossed = ((excess + slopes @ found.x > 0) != above) & ~near & (caps > 0)
-            if not (tail and crossed.any()):
-                break
-            near |= crossed | (np.abs(excess) <= np.abs(excess[crossed]).max())
-        move, weights[near] = np.zeros(len(self.point)), found.hinges
+            bounds = np.column_stack([bounds, [-reach, reach]])
+            slope, slopes = (
+                np.append(0 * slope, 1),
+                np.column_stack([slopes, -np.ones(len(slopes))]),
+            )
+        hinges = Rows(slopes[hinged], -excess[hinged])
+        found = minimise(curvature, slope, bounds, below, level, hinges, weights[hinged])
+        move, weights[hinged] = np.zeros(len(self.point)), found.hinges
         move[free] = found.x[: len(free)] * size
         prices = np.bincount(row, found.below * factors, len(norms)).astype(float)
         prices[equal] = found.equal / norms[equal]
