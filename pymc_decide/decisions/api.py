@@ -210,15 +210,13 @@ class _Task:
     def solve(
         self, space: ActionSpace, draws: Draws, advance: Callable[[int], None] | None = None
     ) -> Problem:
-        source = OutcomeSource(draws.data, draws.weights, self.inputs)
-        if self.simulator is not None:
-            simulate, reason = self.simulator.at(draws), self.simulator.uncoupled
-            source = SimulatedOutcomes(
-                draws.data, draws.weights, self.inputs, simulate=simulate, reason=reason
-            )
+        stored, model = (draws.data, draws.weights, self.inputs), self.simulator
+        source = OutcomeSource(*stored)
+        if model is not None:
+            source = SimulatedOutcomes(*stored, uncoupled=model.uncoupled, simulate=model.at(draws))
         criterion = Criterion(draws.flat_weights, self.worst)
         criteria = [criterion, *criterion.halves()]
-        assigned, kept = space.kind == "segments", space.indexes if self.by_label else None
+        assigned, kept = space.kind == "segments", space.axes if self.by_label else None
         make = AssignedFunction if assigned else UserFunction
         events = [
             Event(
@@ -242,10 +240,8 @@ def _reference_labels(draws: Draws, reference: Any) -> Mapping | None:
     known = [labels for labels, _ in draws.scenarios() if labels]
     if not isinstance(reference, Mapping) and len(draws.scenario_dims) == 1:
         reference = {draws.scenario_dims[0]: reference}
-    plain = isinstance(reference, Mapping) and all(
-        isinstance(x, Hashable) for x in reference.values()
-    )
-    if not plain or reference not in known:
+    given = reference.values() if isinstance(reference, Mapping) else [reference]
+    if not all(isinstance(x, Hashable) for x in given) or reference not in known:
         advice = f"Name one of {known[:10]}." if known else "The trace has none, so leave it out."
         raise LabelError(f"`reference` is {reference!r}, which is not a scenario. {advice}")
     return reference

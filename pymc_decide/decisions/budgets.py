@@ -47,16 +47,15 @@ def _marginal_values(problem: Problem, region: Region, rows: np.ndarray) -> np.n
             return worth * np.nan
         slopes = region.slopes(point, np.ptp(grid, axis=0) + 1e-300)
         extra = slopes[:, None] * (grid - point)
-    floor, ceiling = np.array(region.limits(point)) - region.usage(point)
+    floor, ceiling = region.limits(point) - region.usage(point)
     prices = _prices(table, extra, np.minimum(floor, 0), np.maximum(ceiling, 0))
     priced = table + np.tensordot(prices, extra, 1)
     for place in np.flatnonzero(prices[rows] > 0):
         row, price = rows[place], prices[rows[place]]
         # The items that move first when the price changes carry its error.
         for change in _CHANGES:
-            picks = np.array(
-                [(priced + x * price * extra[row]).argmin(0) for x in (change, -change)]
-            )
+            shift = change * price * extra[row]
+            picks = np.argmin([priced + shift, priced - shift], axis=1)
             less, more = np.take_along_axis(extra[row], picks, 0).sum(axis=1)
             if more > less:
                 break

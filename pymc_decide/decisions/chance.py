@@ -66,7 +66,7 @@ class Event:
 
     def happens(self, point: np.ndarray) -> np.ndarray:
         """0 or 1 for each label and draw, from a direct call."""
-        return self._checked(self.function(point, twice=True), point)
+        return _checked(self.function, point, self.function(point, twice=True))
 
     def probabilities(self, point: np.ndarray) -> np.ndarray:
         """By label and set of weights."""
@@ -74,7 +74,7 @@ class Event:
             return self._by_alternative[point.astype(int), np.arange(len(point))]
         if (key := point.tobytes()) not in self._known:
             _, _, (values,) = next(self._reading.evaluator.blocks(point[None]))
-            self._known[key] = self._checked(values, point) @ self.weights
+            self._known[key] = _checked(self.function, point, values) @ self.weights
         return self._known[key]
 
     def is_met(self, point: np.ndarray) -> bool:
@@ -114,9 +114,8 @@ class Event:
             return np.bincount(owners, ~self._holds(point, which), region.width) == 0
 
         window = region.window(reach_of(typical))
-        grid = (
-            all_levels(region) if listed_all else opening_grid(window, typical, region.width == 1)
-        )
+        fine = region.width == 1
+        grid = all_levels(region) if listed_all else opening_grid(window, typical, fine)
         good = np.array(list(map(holds, grid)))
         if exact:
             self._require(good.any(axis=0), region)
@@ -137,53 +136,36 @@ class Event:
     @cached_property
     def _reading(self) -> _Reading:
         function, space = self.function, self.function.space
-        trial, typical = first_look(function)
-        function.kept, reach = trial.kept, reach_of(typical)
-        reading, count = _Reading(_Labels(function), typical), len(self.names)
+        reach = reach_of(typical := first_look(function))
+        reading, count = _Reading(Calls(function, by_item=True), typical), len(self.names)
         if not isinstance(space, Region):
             return reading
         points = np.vstack([space.scattered(reach), space.first_point])
-        if record := recorded(function, points, lazy=False):
+        if record := recorded(function, reach):
             replays = Replays(function, record.values)
             if all(alike(next(replays.blocks(x[None]))[2][0], function(x)) for x in points):
                 reading = reading._replace(evaluator=replays)
                 with suppress(Exception):
                     if (owners := Structure(record.values).items_by_row()) is not None:
                         return reading._replace(owners=owners, known=True)
-        else:
-            function.allow_look_ups(reach)
         if space.width == 1:
             return reading._replace(owners=np.zeros(count, int), known=True)
         by_item = list(function.kept or ()) == list(space.axes) and count == space.width
-        if by_item and seems_separable(trial, space.window(reach)):
+        if by_item and seems_separable(function, space.window(reach)):
             return reading._replace(owners=np.arange(count), known=self.declared)
         return reading
 
     @cached_property
     def _by_alternative(self) -> np.ndarray:
         alone = for_all_labels(self.function)
-        points = alone.space.all_points(np.inf)
-        assert points is not None
-        return np.array([self._checked(alone(x, True), x, alone) @ self.weights for x in points])
+        points = alone.space.points  # type: ignore[attr-defined]
+        return np.array([_checked(alone, x, alone(x, True)) @ self.weights for x in points])
 
     def _holds(self, point: np.ndarray, which: int) -> np.ndarray:
         return self._enough(self.probabilities(point)[:, which])
 
     def _enough(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities >= self.at_least - _ROUNDING
-
-    def _checked(
-        self, values: np.ndarray, point: np.ndarray, function: UserFunction | None = None
-    ) -> np.ndarray:
-        function = function or self.function
-        if np.isnan(values.sum()):
-            if np.isnan(values[:, function.source.counted]).any():
-                raise InputError(
-                    f"The event passes over NaN for the action {function.space.describe(point)}. "
-                    "Define it there. A sum or mean may do so only with `skipna=True`."
-                )
-            return np.nan_to_num(values)
-        return values
 
     def _require(self, possible: np.ndarray, space: ActionSpace) -> None:
         if not possible.all():
@@ -192,14 +174,6 @@ class Event:
                 f"No action gives the event a probability of {self.at_least:.4g}{where}. Lower "
                 "`at_least`, raise the budget, or widen the bounds."
             )
-
-
-class _Labels(Calls):
-    """A call for each point, whose labels all stay apart."""
-
-    def _call(self, point: np.ndarray) -> np.ndarray:
-        self._repeats -= 1
-        return self.function(point, twice=self._repeats >= 0)
 
 
 def allowed_by(
@@ -211,6 +185,17 @@ def allowed_by(
         space, known = event.restrict(space, which, plainly)
         exact &= known
     return space, exact
+
+
+def _checked(function: UserFunction, point: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if not np.isnan(values.sum()):
+        return values
+    if np.isnan(values[:, function.source.counted]).any():
+        raise InputError(
+            f"The event passes over NaN for the action {function.space.describe(point)}. "
+            "Define it there. A sum or mean may do so only with `skipna=True`."
+        )
+    return np.nan_to_num(values)
 
 
 def _probit(probability: np.ndarray | float) -> np.ndarray:

@@ -17,7 +17,7 @@ from pymc_decide.decisions.chance import Event, allowed_by
 from pymc_decide.decisions.objective.evaluators import Calls, UnconfirmedError
 from pymc_decide.decisions.objective.function import UserFunction, alike
 from pymc_decide.decisions.objective.losses import LossTable
-from pymc_decide.decisions.objective.routes import first_look, is_listed, not_separable, tables_for
+from pymc_decide.decisions.objective.routes import first_look, is_listed, loss_tables, not_separable
 from pymc_decide.decisions.objective.score import Objective
 from pymc_decide.decisions.objective.segments import Lookups, OneLabel
 from pymc_decide.decisions.objective.smooth import Graph, Graphs
@@ -72,10 +72,12 @@ class Problem:
     @cached_property
     def _with_noise(self) -> "Problem":
         table = LossTable(Calls(self.table.evaluator.function), self.table.separable)
-        objective = Objective(
-            table, self.objective.criteria, self.objective.typical, space=self.space
-        )
-        return replace(self, objective=objective, losses=table.total(self.solution.point))
+        return self._on(table, self.space, self.solution.point)
+
+    def _on(self, table: LossTable, space: ActionSpace, point: np.ndarray) -> Self:
+        objective = Objective(table, self.objective.criteria, self.objective.typical, space=space)
+        solution = self.solution._replace(point=point)
+        return replace(self, objective=objective, solution=solution, losses=table.total(point))
 
     def admits(self, point: np.ndarray) -> bool:
         """Whether an action that was chosen under other weights meets each `Chance` under these."""
@@ -104,12 +106,7 @@ class Problem:
                 space, chosen = region.alternatives, chosen.astype(int)  # type: ignore[assignment]
             function = replace(whole.function, space=space, kept=None)
             table = LossTable(OneLabel(function, whole, item, point), separable=True)
-            yield replace(
-                self,
-                objective=Objective(table, self.objective.criteria, self.objective.typical),
-                solution=self.solution._replace(point=chosen),
-                losses=table.total(chosen),
-            )
+            yield self._on(table, space, chosen)
 
     def contributions(self) -> np.ndarray | None:
         """The losses (items, draws) of the solution, if the function keeps its items apart."""
@@ -156,10 +153,10 @@ def solve(
     advance: Callable[[int], None] | None = None,
 ) -> Problem:
     """Search with each table in turn, until direct calls confirm an answer."""
-    trial, typical = first_look(function)
+    typical = first_look(function)
     refusal = not_separable(function)
     smooth = partial(graphs.evaluator, function, draws, reach_of(typical))
-    for table in tables_for(function, trial, reach_of(typical), declared, smooth):
+    for table in loss_tables(function, reach_of(typical), declared, smooth):
         table.advance = advance
         try:
             if function.space.kind == "alternatives":

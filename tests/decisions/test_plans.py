@@ -82,7 +82,7 @@ def test_the_terms_that_a_record_shows_add_up_to_the_total(form):
     function = UserFunction(Goal(FORMS[form], 1), space, source)
     points = np.random.default_rng(form).integers(0, 6, (8, 6)).astype(float)
     function(points[0])  # xarray imports some modules at their first use
-    structure = Structure(recorded(function, points, lazy=False).total)
+    structure = Structure(recorded(function, reach=9).total)
     if form >= 5:
         with pytest.raises(VoidRecordError):
             structure.terms(range(6))

@@ -12,7 +12,6 @@ from pymc_decide._draws.labels import positions
 from pymc_decide.decisions.actions.finite import Alternatives, label_of
 from pymc_decide.decisions.actions.items import labelled
 from pymc_decide.decisions.actions.region import Region, Rows
-from pymc_decide.decisions.actions.space import Kind
 from pymc_decide.errors import LabelError
 
 
@@ -23,18 +22,15 @@ class Assignments(Region):
     alternatives: Alternatives = field(kw_only=True)
     costs: np.ndarray = field(kw_only=True)
     allowed: np.ndarray = field(kw_only=True)  # by alternative and label
+    kind = "segments"
 
     @classmethod
     def of(cls, alternatives: Alternatives, labels: pd.Index) -> Self:
         shape = len(alternatives.labels), len(labels)
-        bounds, empty = np.outer([0.0, shape[0] - 1], np.ones(shape[1])), np.empty(0)
-        box = (*bounds, True, {labels.name: labels}, np.empty((0, shape[1])), empty, empty, bounds)
+        lower, upper = np.outer([0, shape[0] - 1], np.ones(shape[1]))
+        box = Region.box(lower, upper, True, {labels.name: labels})
         costs, allowed = np.empty((0, *shape)), np.ones(shape, dtype=bool)
-        return cls(*box, alternatives=alternatives, costs=costs, allowed=allowed)  # type: ignore[arg-type]
-
-    @property
-    def kind(self) -> Kind:
-        return "segments"
+        return cls(**vars(box), alternatives=alternatives, costs=costs, allowed=allowed)
 
     @property
     def constrained(self) -> bool:

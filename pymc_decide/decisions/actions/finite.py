@@ -1,7 +1,7 @@
 """A finite set of actions. Here a point holds one position in the set."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from pymc_decide._display.messages import listed
-from pymc_decide.decisions.actions.space import ActionSpace, Kind
+from pymc_decide.decisions.actions.items import Indexes
+from pymc_decide.decisions.actions.space import ActionSpace
 from pymc_decide.errors import LabelError
 
 _RIVALS = 3
@@ -24,11 +25,8 @@ class Alternatives(ActionSpace):
     values: list[Any]
     allowed: np.ndarray
     named: bool = False
-    items = None
-
-    @property
-    def kind(self) -> Kind:
-        return "alternatives"
+    axes: Indexes = field(default_factory=dict)
+    kind = "alternatives"
 
     @property
     def points(self) -> np.ndarray:

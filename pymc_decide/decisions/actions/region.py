@@ -1,7 +1,7 @@
 """The quantities that are allowed. Here a point holds one float for each item, counted in packs."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -14,7 +14,7 @@ from scipy.optimize import NonlinearConstraint, approx_fprime
 
 from pymc_decide._display.messages import listed
 from pymc_decide._typing import ByLabel
-from pymc_decide.decisions.actions.items import Indexes, by_item, combined, labelled
+from pymc_decide.decisions.actions.items import Indexes, by_item, labelled
 from pymc_decide.decisions.actions.space import ActionSpace, Kind
 from pymc_decide.errors import InfeasibleError, InputError
 
@@ -54,18 +54,6 @@ class Region(ActionSpace):
         rows, empty = np.empty((0, len(lower))), np.empty(0)
         return cls(lower, upper, integer, axes, rows, empty, empty, np.array([lower, upper]))
 
-    @cached_property
-    def items(self) -> pd.Index | None:  # type: ignore[override]
-        return combined(self.axes)
-
-    @property
-    def indexes(self) -> dict[Hashable, pd.Index]:
-        return dict(self.axes)
-
-    @property
-    def width(self) -> int:
-        return len(self.lower)
-
     @property
     def constrained(self) -> bool:
         return bool(len(self.matrix) or self.curves)
@@ -77,11 +65,7 @@ class Region(ActionSpace):
 
     @property
     def kind(self) -> Kind:
-        return "quantity" if self.items is None else "items"
-
-    @property
-    def numeric(self) -> bool:
-        return True
+        return "items" if self.axes else "quantity"
 
     @property
     def levels(self) -> float:
@@ -147,8 +131,7 @@ class Region(ActionSpace):
 
     def rivals(self, point: np.ndarray, scores: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """A small step down and one up. Several items step at once, whatever the constraints."""
-        step = 1 if self.integer else (np.abs(point).max() or 1) / 1000
-        points = self.snap(np.stack([point - step, point + step]))
+        points = self.around(point, 1 if self.integer else (np.abs(point).max() or 1) / 1000)
         return points[(points != point).any(axis=1) & (self.feasible(points) | (self.width > 1))]
 
     def spent(self, points: np.ndarray) -> np.ndarray:
@@ -190,10 +173,13 @@ class Region(ActionSpace):
     def snap(self, points: np.ndarray) -> np.ndarray:
         return np.clip(np.rint(points) if self.integer else points, self.lower, self.upper)
 
+    def around(self, point: np.ndarray, step: np.ndarray | float) -> np.ndarray:
+        """The grid of one step down and one up."""
+        return self.snap(np.stack([point - step, point + step]))
+
     def feasible(self, points: np.ndarray) -> np.ndarray:
-        good = _within(self.spent(points), self.floor, self.ceiling, self._scale(points)).all(
-            axis=1
-        )
+        spent, scale = self.spent(points), self._scale(points)
+        good = _within(spent, self.floor, self.ceiling, scale).all(axis=1)
         for curve in self.curves:
             for row in np.flatnonzero(good):
                 value = _curve_at(curve, points[row])
@@ -210,13 +196,10 @@ class Region(ActionSpace):
         curves = [_curve_at(curve, point) for curve in self.curves]
         return np.concatenate([self.spent(point), *curves])
 
-    def limits(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def limits(self, point: np.ndarray) -> np.ndarray:
         """The lowest and highest `usage` allowed."""
-        pairs = [np.broadcast_arrays(c.lb, c.ub, _curve_at(c, point)) for c in self.curves]
-        return (
-            np.concatenate([self.floor, *(pair[0] for pair in pairs)]),
-            np.concatenate([self.ceiling, *(pair[1] for pair in pairs)]),
-        )
+        pairs = [np.broadcast_arrays(c.lb, c.ub, _curve_at(c, point))[:2] for c in self.curves]
+        return np.hstack([[self.floor, self.ceiling], *pairs])
 
     def jumps(self, point: np.ndarray) -> np.ndarray:
         """Which entries of `usage` move in jumps."""
@@ -233,7 +216,7 @@ class Region(ActionSpace):
                 continue
             # A curve that moves in jumps asks for long steps.
             moves = np.diag(share * np.maximum(np.abs(point), np.minimum(scale, np.ptp(point))))
-            down, up = self.snap(point - moves), self.snap(point + moves)
+            down, up = self.around(point, moves)
             pairs = zip(down, up, strict=True)
             rises = np.array([_curve_at(curve, b) - _curve_at(curve, a) for a, b in pairs])
             rows.append(rises.T / (np.diag(up - down) + 1e-300))
@@ -273,7 +256,8 @@ class Region(ActionSpace):
     def room(self, point: np.ndarray) -> np.ndarray:
         """How low and how high each item can go under the linear constraints, the others held."""
         usage = self.matrix @ point
-        return self._bounds_given(usage[:, None] - self.matrix * point, scale=np.abs(usage))
+        others = usage[:, None] - self.matrix * point
+        return self._bounds_given(others, others, np.abs(usage))
 
     def tightened(self) -> Self:
         """The same region, with the bounds that the linear constraints imply."""
@@ -284,7 +268,7 @@ class Region(ActionSpace):
             ends[np.isnan(ends)] = 0
             least, most = _others(ends.min(axis=0), -np.inf), _others(ends.max(axis=0), np.inf)
             scale = np.abs(np.where(np.isfinite(ends), ends, 0)).min(axis=0).sum(axis=1)
-            lower, upper = region._bounds_given(least, most, scale=scale)
+            lower, upper = region._bounds_given(least, most, scale)
             if (crossed := lower - upper > _EQUALITY * np.abs(lower) * (not self.integer)).any():
                 where = "" if self.items is None else f" for {listed(self.items[crossed])}"
                 raise InfeasibleError(
@@ -295,20 +279,15 @@ class Region(ActionSpace):
             region = replace(region, lower=lower, upper=np.maximum(lower, upper))
         return region
 
-    def _bounds_given(
-        self, least: np.ndarray, most: np.ndarray | None = None, *, scale: np.ndarray
-    ) -> np.ndarray:
+    def _bounds_given(self, least: np.ndarray, most: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """Bounds on each item when the others use between ``least`` and ``most`` of each row."""
-        most = least if most is None else most
         ceiling, floor = self.ceiling, self.floor
         if self.integer:
             ceiling = ceiling + ROUNDING * np.maximum(scale, np.abs(ceiling))
             floor = floor - ROUNDING * np.maximum(scale, np.abs(floor))
         with np.errstate(divide="ignore", invalid="ignore"):
-            high, low = (
-                (ceiling[:, None] - least) / self.matrix,
-                (floor[:, None] - most) / self.matrix,
-            )
+            high = (ceiling[:, None] - least) / self.matrix
+            low = (floor[:, None] - most) / self.matrix
         low, high = np.where(self.matrix > 0, [low, high], [high, low])
         lower = np.vstack([self.lower, np.where(self.matrix == 0, -np.inf, low)]).max(axis=0)
         upper = np.vstack([self.upper, np.where(self.matrix == 0, np.inf, high)]).min(axis=0)

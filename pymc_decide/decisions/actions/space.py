@@ -1,11 +1,15 @@
 """What every set of actions offers. Searches handle an action as a *point*: a row of numbers."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+
+from pymc_decide.decisions.actions.items import Indexes, combined, shape_of
 
 Kind = Literal["alternatives", "quantity", "items", "segments"]
 
@@ -13,21 +17,20 @@ Kind = Literal["alternatives", "quantity", "items", "segments"]
 class ActionSpace(ABC):
     """Listed alternatives, one quantity, or a quantity for each of ``items``."""
 
-    items: pd.Index | None
+    axes: Indexes  # the labels along each dimension of the action
 
     @property
     @abstractmethod
     def kind(self) -> Kind: ...
 
-    @property
+    @cached_property
+    def items(self) -> pd.Index | None:
+        return combined(self.axes)
+
+    @cached_property
     def width(self) -> int:
         """The length of a point."""
-        return 1 if self.items is None else len(self.items)
-
-    @property
-    def indexes(self) -> dict[Hashable, pd.Index]:
-        """The labels along each dimension of the action. The items are their combinations."""
-        return {}
+        return math.prod(shape_of(self.axes))
 
     @abstractmethod
     def argument(self, point: np.ndarray) -> Any:
@@ -70,6 +73,6 @@ class ActionSpace(ABC):
         """A few points that come nearest to the best one."""
 
     @property
-    @abstractmethod
     def numeric(self) -> bool:
         """Whether every `argument` is a number or array of one type, as a record needs."""
+        return True

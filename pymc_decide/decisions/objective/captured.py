@@ -21,7 +21,7 @@ def check_pandas_order(function: UserFunction, point: np.ndarray) -> None:
     source = function.source
     dims = {dim for name in source.used for dim in source.data.variables[name].dims}
     indexes = {dim: source.data.get_index(dim) for dim in dims - set(source.weights.dims)}
-    indexes |= function.space.indexes
+    indexes |= function.space.axes
     for name, value in _captured(function.goal.function, "", _DEPTH, {}):
         for dim, labels in indexes.items():
             shuffled = set(value.index) == set(labels) and not value.index.equals(labels)

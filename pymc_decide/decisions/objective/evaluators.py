@@ -6,6 +6,7 @@ Each yields slices of the points and of the items, with values (points, items or
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -34,13 +35,12 @@ class UnconfirmedError(InputError):
     """A shortcut does not give what the function gives."""
 
 
+@dataclass(eq=False)
 class Evaluator(ABC):
+    function: UserFunction
     # The most points that a search may evaluate to prove its answer: some seconds' worth.
     max_points = 100_000
     calls = False  # it calls the function for each point
-
-    def __init__(self, function: UserFunction) -> None:
-        self.function = function
 
     @abstractmethod
     def blocks(self, points: np.ndarray) -> Iterator[Block]: ...
@@ -99,7 +99,7 @@ class Calls(Evaluator):
         if (values := self._kept.get(point.tobytes())) is None:
             self._repeats -= 1
             values = self.function(point, twice=self._repeats >= 0)
-            if self._by_item and len(values) < len(point):
+            if self._by_item and self.function.kept is None and len(values) < len(point):
                 raise UnconfirmedError("The function keeps its items apart for some actions only.")
             values = values if self._by_item or len(values) == 1 else values.sum(0, keepdims=True)
             # Simulations are dear, and a search comes back to many of its points.
@@ -145,13 +145,11 @@ class Replays(Evaluator):
 
     def _replayed(self, point: np.ndarray) -> np.ndarray:
         space, action, shape = self.function.space, self._nodes[0], self._nodes[-1].shape
-        given = (
-            space.argument(point)
-            if space.kind == "alternatives"
-            else point.astype(action.dtype).reshape(action.shape)
-        )
+        given = point.astype(action.dtype).reshape(action.shape)
+        if not space.axes:
+            given = space.argument(point) if space.kind == "alternatives" else given.item()
         try:
-            values = self._replay(given.item() if space.kind == "quantity" else given)
+            values = self._replay(given)
         except Exception:
             values = self.function(point)
             return values if shape[0] > 1 else values.sum(axis=0, keepdims=True)
@@ -177,18 +175,13 @@ class Terms(Evaluator):
             for part in np.array_split(block, max(1, len(block) // step)):
                 items = slice(part[0], part[-1] + 1)
                 replay = terms.sliced(~ndim, slice(part[0] - block[0], items.stop - block[0]))
-                for rows in (
-                    [slice(0, len(points))] if average else self._in_rows(points, len(part))
-                ):
-                    yield (
-                        rows,
-                        items,
-                        _stacked(partial(self._replayed, replay, items, average), points[rows]),
-                    )
+                evaluate = partial(self._replayed, replay, items, average)
+                for rows in [slice(0, None)] if average else self._in_rows(points, len(part)):
+                    yield rows, items, _stacked(evaluate, points[rows])
 
     def called(self, points: np.ndarray) -> Iterator[np.ndarray]:
         # Calls on blocks of items need little memory, and will do if the record agrees with them.
-        if len(blocks := item_blocks(self.function)) > 1 and len(self.function.space.indexes) == 1:
+        if len(blocks := item_blocks(self.function)) > 1 and len(self.function.space.axes) == 1:
             with suppress(Exception):
                 yield sum(self._called_on(block, points) for block in blocks)  # type: ignore[misc]
         yield from super().called(points)
@@ -242,6 +235,5 @@ def item_blocks(function: UserFunction) -> list[range]:
 
 def _stacked(evaluate: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
-        return (
-            evaluate(points[0])[None] if len(points) == 1 else np.stack(list(map(evaluate, points)))
-        )
+        values = list(map(evaluate, points))
+    return values[0][None] if len(values) == 1 else np.stack(values)

@@ -22,6 +22,9 @@ from pymc_decide.decisions.objective.recording import Recorded, Tape
 from pymc_decide.decisions.objective.sources import OutcomeSource, as_floats
 from pymc_decide.errors import DecideError, InputError, LabelError
 
+# Trials are made on so many draws, where a call on all of them gives more than so many values.
+_TRIAL_DRAWS, _FEW_VALUES = 64, 2**17
+
 
 @dataclass
 class UserFunction:
@@ -63,17 +66,12 @@ class UserFunction:
 
         A record made ``again`` is only compared with the first, so need not trace the user's code.
         """
-        tape = Tape()
+        tape, source, integers = Tape(), self.source, self.integers
         action = self.recorded_action(tape, point)
-        source = self.source
-        draws = (
-            source.unread(tape, self.integers) if lazy else source.draws_for(None, self.integers)
-        )
+        draws = source.unread(tape, integers) if lazy else source.draws_for(None, integers)
         return self.record_on(tape, draws, action, again)
 
-    def record_on(
-        self, tape: Tape, draws: xr.Dataset, action: Any, again: bool = False
-    ) -> Recorded:
+    def record_on(self, tape: Tape, draws: xr.Dataset, action: Any, again: bool) -> Recorded:
         call, number = partial(self.goal.function, draws, action), isinstance(action, Recorded)
         values, gaps = self._guarded(draws, call if again else partial(tape.run, call, number))
         gaps[self.source.ignored] = False
@@ -98,11 +96,10 @@ class UserFunction:
 
         A look-up that misses on floats need not fail: a default or an `except` may hide that.
         """
-        if not (
-            isinstance(self.space, Region) and self.space.integer and self.space.kind == "items"
-        ):
+        space = self.space
+        if not (isinstance(space, Region) and space.integer and space.kind == "items"):
             return
-        window = self.space.window(reach)
+        window = space.window(reach)
         corner = np.where(window.upper > -window.lower, window.upper, window.lower)
         with suppress(Exception):
             (floats,) = Tape().run(partial(self._values, corner, False, False, False), False)
@@ -122,12 +119,23 @@ class UserFunction:
 
     def places(self, items: slice | np.ndarray, dim: Hashable) -> np.ndarray:
         """Where each entry of a point of `on_items` is in one of this function's."""
-        axes = self.space.indexes
+        axes = self.space.axes
         places = np.arange(self.space.width).reshape(shape_of(axes))
         return places[tuple(items if own == dim else slice(None) for own in axes)].ravel()
 
     def on_draws(self, indexers: dict[Hashable, slice]) -> Self:
         return replace(self, source=self.source.part(indexers))
+
+    def thinned(self) -> Self:
+        """The function on a few draws, for trials, if that saves time and has been seen to work."""
+        weights, rows = self.source.weights, math.prod(shape_of(self.kept or self.space.axes))
+        every = slice(None, None, max(1, weights.size // _TRIAL_DRAWS))
+        if rows * weights.size > _FEW_VALUES and not self.source.simulated:
+            with suppress(Exception):  # The function may hold arrays that need all the draws.
+                (thin := self.on_draws({weights.dims[-1]: every}))(self.space.first_point)
+                self.integers, self.kept = thin.integers, thin.kept
+                return thin
+        return self
 
     def refuse_noise(self, point: np.ndarray) -> InputError:
         return InputError(
@@ -154,7 +162,7 @@ class UserFunction:
 
     def _guarded(self, draws: xr.Dataset, call: Callable[[], Any]) -> tuple[Any, np.ndarray]:
         """The result in the order (items or 1, *sample dims), and the draws that skipped a NaN."""
-        items = self.space.indexes if self.kept is None else self.kept
+        items = self.space.axes if self.kept is None else self.kept
 
         def labels_along(dim: Hashable) -> pd.Index | None:
             return items[dim] if dim in items else draws.indexes.get(dim)
@@ -174,7 +182,7 @@ class UserFunction:
     def _labels_in(self, result: xr.DataArray) -> Indexes:
         """The dimensions that a result keeps, in the action's order where it has all the labels."""
         own = {d: result.get_index(d) for d in result.dims if d not in self.source.weights.dims}
-        whole = {d: x for d, x in self.space.indexes.items() if len(x) == len(own.get(d, ()))}
+        whole = {d: x for d, x in self.space.axes.items() if len(x) == len(own.get(d, ()))}
         return whole | {dim: labels for dim, labels in own.items() if dim not in whole}
 
     def arranged(self, result: Any, items: Indexes) -> Any:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_decide.decisions.actions.space import ActionSpace
 from pymc_decide.decisions.objective.evaluators import (
     ALL,
     BLOCK_VALUES,
@@ -16,8 +15,6 @@ from pymc_decide.decisions.objective.evaluators import (
     UnconfirmedError,
 )
 from pymc_decide.decisions.objective.function import alike
-from pymc_decide.decisions.objective.goal import Goal
-from pymc_decide.decisions.objective.sources import OutcomeSource
 from pymc_decide.errors import InputError
 
 # The most losses, over all points, items and draws, that a search may work out to enumerate.
@@ -38,25 +35,10 @@ class LossTable:
     advance: Callable[[int], None] | None = None
     stored: np.ndarray | None = None
 
-    @property
-    def goal(self) -> Goal:
-        return self.evaluator.function.goal
-
-    @property
-    def space(self) -> ActionSpace:
-        return self.evaluator.function.space
-
-    @property
-    def source(self) -> OutcomeSource:
-        return self.evaluator.function.source
-
-    @property
-    def size(self) -> int:
-        return self.source.weights.size
-
-    @property
-    def width(self) -> int:
-        return self.space.width
+    def __post_init__(self) -> None:
+        function = self.evaluator.function
+        self.goal, self.space, self.source = function.goal, function.space, function.source
+        self.size, self.width = self.source.weights.size, self.space.width
 
     @property
     def max_points(self) -> float:
@@ -102,7 +84,7 @@ class LossTable:
             in_order = len(at) > 1 and (np.diff(at) == 1).all()
             return self.stored[at[0] : at[-1] + 1] if in_order else self.stored[at]
         totals = None
-        for rows, items, values in self._values(points):
+        for rows, items, values in self._counted(self.evaluator.blocks(points)):
             with np.errstate(invalid="ignore"):
                 losses = self.as_losses(values.sum(axis=1) if values.shape[1] > 1 else values[:, 0])
                 if not losses.sum() > -np.inf:
@@ -122,18 +104,17 @@ class LossTable:
 
     def blocks(self, points: np.ndarray) -> Iterator[Block]:
         """Yield slices of the points and of the items, with losses (points, items, draws)."""
-        for rows, items, values in self._values(points):
+        for rows, items, values in self._counted(self.evaluator.blocks(points)):
             yield rows, items, self._checked(values, points[rows], items)
 
     def means(self, points: np.ndarray, average: Callable) -> Iterator[Block]:
         """`blocks`, with ``average`` applied along the draws. A block may come twice."""
         if self.stored is not None:
-            yield from (
-                (rows, ALL, average(losses)[:, None]) for rows, losses in self.sweep(points)
-            )
+            for rows, losses in self.sweep(points):
+                yield rows, ALL, average(losses)[:, None]
             return
         if not self.evaluator.calls:
-            for rows, items, means in self._values(points, average):
+            for rows, items, means in self._counted(self.evaluator.means(points, average)):
                 if not np.isfinite(means).all():
                     break
                 yield rows, items, self.goal.sign * means
@@ -141,11 +122,8 @@ class LossTable:
                 return
         yield from ((rows, items, average(losses)) for rows, items, losses in self.blocks(points))
 
-    def _values(self, points: np.ndarray, average: Callable | None = None) -> Iterator[Block]:
-        evaluator = self.evaluator
-        for rows, items, values in (
-            evaluator.means(points, average) if average else evaluator.blocks(points)
-        ):
+    def _counted(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        for rows, items, values in blocks:
             yield rows, items, values
             if self.advance is not None and not items.start:
                 self.advance(len(values))

@@ -51,12 +51,12 @@ class Node:
     args: tuple = ()
     kwargs: dict = field(default_factory=dict)
     pointwise: bool = False
-    strides: tuple[int, ...] | None = None  # None for a Python number
+    python: bool = False  # a number of Python's own
     read: Callable[[tuple], np.ndarray] | None = None  # for draws that have not been read yet
 
-    def __call__(self, *operands: Any) -> Any:
+    def __call__(self, *operands: Any, **options: Any) -> Any:
         assert self.function is not None
-        return self.function(*operands, *self.args, **self.kwargs)
+        return self.function(*operands, *self.args, **self.kwargs, **options)
 
 
 class Tape:
@@ -94,22 +94,15 @@ class Tape:
             result = function(*examples, *args, **kwargs)
         if not isinstance(result, np.ndarray | np.generic | int | float):
             self.void()
-        recorded = self._add(
-            result,
-            varies=any(x.node.varies for x in inputs),
-            function=function,
-            operands=kept,
-            args=args,
-            kwargs=kwargs,
-            pointwise=pointwise,
-        )
+        varies = any(x.node.varies for x in inputs)
+        recorded = self._add(result, varies, function, kept, args, kwargs, pointwise)
         if inputs and np.may_share_memory(result, inputs[0].example):
             recorded.memory, recorded.version = inputs[0].memory, inputs[0].version
         return recorded
 
-    def _add(self, example: Any, **fields: Any) -> "Recorded":
-        strides = getattr(example, "strides", None)
-        node = Node(np.shape(example), np.asarray(example).dtype, strides=strides, **fields)
+    def _add(self, example: Any, *fields: Any, **named: Any) -> "Recorded":
+        node = Node(np.shape(example), np.asarray(example).dtype, *fields, **named)
+        node.python = not hasattr(example, "dtype")
         self.nodes.append(node)
         return Recorded(self, node, example)
 

@@ -44,46 +44,28 @@ class Replay:
 
     def __init__(self, nodes: list[Node], sample_axes: int = 0) -> None:
         self.sample_axes, self.last_nonlinear = sample_axes, _before_affine(nodes[-1], sample_axes)
-        reads = [(node, x) for node in nodes for x in node.operands if isinstance(x, Node)]
-        uses, last_reader = Counter(x for _, x in reads), {x: node for node, x in reads}
-
-        def is_spent(x: Node) -> bool:
-            """Whether one call alone reads this array's memory, and so may overwrite it."""
-            if uses[x] > 1 or not x.shape:
-                return False
-            return isinstance(x.function, np.ufunc) or (
-                x.function is np.transpose and is_spent(x.operands[0])
-            )
-
-        self.output, self.action = nodes[-1], nodes[0]
-        self.steps = []
-        for node in filter(lambda node: node.function, nodes):
-            inputs = [(place, x) for place, x in enumerate(node.operands) if isinstance(x, Node)]
-            # Writing over spent arrays keeps the work in the processor's cache.
-            spare = [x for _, x in inputs if is_spent(x) and _layout(x) == _layout(node)]
-            out = spare[0] if spare and isinstance(node.function, np.ufunc) else None
-            done = {x for _, x in inputs if last_reader[x] is node}
-            self.steps.append((node, list(node.operands), inputs, out, done))
+        self.action, self.output = nodes[0], nodes[-1]
+        self._steps = {node: node.operands for node in nodes if node.function}
+        reads = [(x, node) for node in nodes for x in node.operands if isinstance(x, Node)]
+        self._last_reader, uses = dict(reads), Counter(x for x, _ in reads)
+        # Writing over an array that nothing else reads keeps the work in the processor's cache.
+        self._spare = {node: x for x, node in reads if uses[x] == 1 and _fits_in(node, x)}
 
     def __call__(self, action: Any, average: Callable | None = None) -> np.ndarray:
         """``average`` replaces the sample axes by one of means, as early as that gives the same."""
         values = {self.action: action}
-        for node, constants, inputs, out, done in self.steps:
-            operands = constants.copy()
-            for place, x in inputs:
-                operands[place] = values[x]
-            if out is None:
-                values[node] = node(*operands)
-            else:
-                values[node] = node.function(*operands, out=values[out], **node.kwargs)  # type: ignore[misc]
+        for node, operands in self._steps.items():
+            out = {"out": values[self._spare[node]]} if node in self._spare else {}
+            values[node] = node(*[values[x] if isinstance(x, Node) else x for x in operands], **out)
             if average and node is self.last_nonlinear:
                 lead = values[node].shape[: -self.sample_axes]
                 means = average(np.asarray(values[node], dtype=float).reshape(*lead, -1))
                 if not np.isfinite(means).all():
                     return np.full((len(action), means.shape[-1]), np.nan)
                 values[node] = means.reshape(*lead, *[1] * (self.sample_axes - 1), -1)
-            for x in done:
-                del values[x]
+            for x in operands:
+                if isinstance(x, Node) and self._last_reader[x] is node:
+                    values.pop(x, None)
         return values[self.output]
 
     def sliced(self, axis: int, rows: slice) -> Self:
@@ -95,7 +77,7 @@ class Replay:
             return x.swapaxes(0, axis)[rows].swapaxes(0, axis)
 
         part = copy(self)
-        part.steps = [(node, list(map(cut, xs)), *rest) for node, xs, *rest in self.steps]  # type: ignore[misc]
+        part._steps = {node: tuple(map(cut, xs)) for node, xs in self._steps.items()}
         return part
 
 
@@ -113,5 +95,7 @@ def _before_affine(node: Node, sample_axes: int) -> Node:
     return node
 
 
-def _layout(node: Node) -> tuple:
-    return node.shape, node.strides, node.dtype
+def _fits_in(node: Node, other: Node) -> bool:
+    """Only a ufunc is sure to own its result's memory, and to accept another's."""
+    ufuncs = isinstance(node.function, np.ufunc) and isinstance(other.function, np.ufunc)
+    return ufuncs and node.shape == other.shape != () and node.dtype == other.dtype

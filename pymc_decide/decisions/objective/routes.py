@@ -30,37 +30,31 @@ from pymc_decide.errors import InputError
 
 # The most quantities that are searched jointly.
 MAX_JOINT_ITEMS = 200
-_TRIAL_DRAWS = 64
 _TYPICAL_VARIABLES, _TYPICAL_VALUES = 4, 64
 
 
-def first_look(function: UserFunction) -> tuple[UserFunction, np.ndarray]:
-    """Call the function once. Returns it on a few draws, for trials, and their typical values."""
-    source, trial, point = function.source, function, function.space.first_point
+def first_look(function: UserFunction) -> np.ndarray:
+    """Call the function once, and return typical values of the draws that it reads."""
     if function.goal.columns or function.space.kind == "segments":
-        return function, np.empty(0)
-    if not source.simulated and source.weights.size * len(point) > BLOCK_VALUES // 8:
-        step = max(1, source.weights.size // _TRIAL_DRAWS)
-        with suppress(Exception):  # The function may hold arrays that need all the draws.
-            (thinned := function.on_draws({source.weights.dims[-1]: slice(None, None, step)}))(
-                point
-            )
-            trial, function.integers = thinned, thinned.integers
-    if trial is function:
-        function.first = point, function(point)
-    names = sorted(source.used, key=str)[:_TYPICAL_VARIABLES]
+        return np.empty(0)
+    if (trial := function.thinned()) is function:
+        function.first = (point := function.space.first_point), function(point)
+    names = sorted(function.source.used, key=str)[:_TYPICAL_VARIABLES]
     arrays = [trial.source.data.variables[name] for name in names]
     samples = [x[(slice(4096),) * x.ndim].values.ravel() for x in arrays if x.dtype.kind in "biuf"]
     samples = [np.sort(x[:: 1 + len(x) // 4096].astype(float)) for x in samples]
     typical = np.concatenate([[], *(x[:: 1 + len(x) // _TYPICAL_VALUES] for x in samples)])
     typical = typical[np.isfinite(typical)]
     check_pandas_order(trial, function.space.scattered(reach_of(typical))[0])
-    return trial, typical
+    return typical
 
 
-def tables_for(
+def tables_for(function: UserFunction, _: Any, reach: float, declared: Any) -> Iterator[LossTable]:
+    return loss_tables(function, reach, declared)
+
+
+def loss_tables(
     function: UserFunction,
-    trial: UserFunction,
     reach: float,
     declared: bool | None,
     smooth: Callable[[], Evaluator | None] = lambda: None,
@@ -72,41 +66,37 @@ def tables_for(
         yield LossTable(Lookups(function), separable=True)
         return
     if is_listed(function):
-        if space.kind == "items" and not recorded(function, space.scattered(reach), lazy=False):
-            function.allow_look_ups(reach)
+        if space.kind == "items":
+            recorded(function, reach)  # for the look-ups that it allows
         yield LossTable(Columns(function) if function.goal.columns else Calls(function), single)
         return
-    points, record, structure = np.vstack([space.scattered(reach), space.first_point]), None, None
+    record, structure = None, None
     splits = not single and declared is not False
     # Large draws are left unread at first, so that the terms can be worked out block by block.
     large = splits and space.width * function.source.weights.size > BLOCK_VALUES
     for lazy in (True, False) if large else (False,):
-        if (record := recorded(function, points, lazy)) and splits:
+        if (record := recorded(function, reach, lazy)) and splits:
             terms = None
             with suppress(Exception):
                 structure = Structure(record.total)
-                terms = _tested(LossTable(Terms(function, structure), separable=True), points)
+                terms = _tested(LossTable(Terms(function, structure), separable=True), reach)
             if terms:
                 yield terms
                 record = structure = None
                 break
-    else:
-        if not record:
-            function.allow_look_ups(reach)
-            trial.exact_action = function.exact_action
 
     if graph := smooth():
         yield LossTable(graph, single)
     joint = [LossTable(Calls(function), single)]
     by_item: Evaluator = Calls(function, by_item=True)
-    if record and (replayed := _tested(LossTable(Replays(function, record.total), single), points)):
+    if record and (replayed := _tested(LossTable(Replays(function, record.total), single), reach)):
         joint, by_item = [replayed, *joint], Replays(function, record.values)
     if isinstance(space, Region) and splits:
         mixes = structure is not None and space.width <= MAX_JOINT_ITEMS
         searched = not mixes and space.all_points(joint[0].max_points) is None
         if declared:
-            yield _as_declared(by_item, trial, space.window(reach))
-        elif searched and seems_separable(trial, space.window(reach)):
+            yield _as_declared(by_item, space.window(reach))
+        elif searched and seems_separable(function, space.window(reach)):
             yield LossTable(by_item, separable=True, guessed=True)
     if single or function.kept is None:
         yield from joint
@@ -125,10 +115,17 @@ class Record(NamedTuple):
     total: list[Node]
 
 
-def recorded(function: UserFunction, points: np.ndarray, lazy: bool) -> Record | None:
-    """None unless two actions give the same record."""
-    if function.source.simulated or not function.space.numeric:
-        return None
+def recorded(function: UserFunction, reach: float, lazy: bool = False) -> Record | None:
+    """None unless two actions give the same record. Without one, it may look its action up."""
+    record = None
+    if function.space.numeric and not function.source.simulated:
+        record = _same_twice(function, function.space.scattered(reach), lazy)
+    if not (record or lazy):
+        function.allow_look_ups(reach)
+    return record
+
+
+def _same_twice(function: UserFunction, points: np.ndarray, lazy: bool) -> Record | None:
     record, noisy = None, False
     with suppress(Exception), np.errstate(all="ignore"):
         values: Any = function.record(points[0], lazy)
@@ -143,16 +140,17 @@ def recorded(function: UserFunction, points: np.ndarray, lazy: bool) -> Record |
     return record
 
 
-def _tested(table: LossTable, points: np.ndarray) -> LossTable | None:
+def _tested(table: LossTable, reach: float) -> LossTable | None:
     with suppress(Exception):
-        table.confirm(np.delete(points, -2, axis=0))
+        table.confirm(np.vstack([table.space.scattered(reach)[:-1], table.space.first_point]))
         return table
     return None
 
 
-def _as_declared(by_item: Evaluator, trial: UserFunction, region: Region) -> LossTable:
-    if seems_separable(trial, region):
+def _as_declared(by_item: Evaluator, region: Region) -> LossTable:
+    if seems_separable(function := by_item.function, region):
         return LossTable(by_item, separable=True)
+    trial = function.thinned()
     pairs, half = _trial_pairs(region), np.arange(region.width) % 2 == 0
     with np.errstate(invalid="ignore"):
         for first, second in pairs:
@@ -161,8 +159,8 @@ def _as_declared(by_item: Evaluator, trial: UserFunction, region: Region) -> Los
             if np.isfinite(totals).all() and not alike(totals[:2].sum(0), totals[2:].sum(0)):
                 raise not_separable(trial)
     for base in [region.anchor, *pairs.reshape(-1, region.width)]:
-        if np.isfinite(by_item.function(base)[:, by_item.function.source.counted]).all():
-            return LossTable(Differences(by_item.function, base), separable=True)
+        if np.isfinite(function(base)[:, function.source.counted]).all():
+            return LossTable(Differences(function, base), separable=True)
     raise InputError(
         f"The {trial.goal.word} is NaN or infinite for every action tried, so its total cannot be "
         "split by item. Return it by item instead of summing."
@@ -190,12 +188,12 @@ def _trial_pairs(region: Region) -> np.ndarray:
 
 def seems_separable(function: UserFunction, region: Region) -> bool:
     """In a mixture of two points, each item must have the loss it had at the point it follows."""
-    bits = halvings(region.width)
+    bits, trial = halvings(region.width), function.thinned()
     with suppress(Exception):
         for pair in _trial_pairs(region):
-            ends = [function(point) for point in pair]
+            ends = [trial(point) for point in pair]
             if len(ends[0]) < region.width or not all(
-                alike(function(np.where(mask, *pair)), np.where(mask[:, None], *ends))
+                alike(trial(np.where(mask, *pair)), np.where(mask[:, None], *ends))
                 for mask in [*bits, *~bits]
             ):
                 return False

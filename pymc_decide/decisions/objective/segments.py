@@ -1,26 +1,18 @@
 """The values of alternatives that are chosen label by label, and of one label by itself."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pymc_decide.decisions.actions.assignments import Assignments
 from pymc_decide.decisions.actions.items import halvings
 from pymc_decide.decisions.objective.captured import check_pandas_order
-from pymc_decide.decisions.objective.evaluators import (
-    ALL,
-    BLOCK_VALUES,
-    CACHED_VALUES,
-    Block,
-    Evaluator,
-)
+from pymc_decide.decisions.objective.evaluators import ALL, CACHED_VALUES, Block, Evaluator
 from pymc_decide.decisions.objective.function import UserFunction, alike
 from pymc_decide.errors import DecideError, InputError, SizeLimitError
 
 MAX_VALUES = 500_000_000
-_TRIAL_DRAWS = 64
 _HALVINGS = 6  # each costs two simulations
 
 
@@ -54,49 +46,38 @@ class Lookups(Evaluator):
                 f"The alternatives of {space.width:,} labels on {weights.size:,} draws make "
                 f"{count:,} values, and the limit is {MAX_VALUES:,}. Thin the draws."
             )
-        points, trial = space.alternatives.points, alone
-        if count > BLOCK_VALUES and not function.source.simulated:
-            step = max(1, weights.size // _TRIAL_DRAWS)
-            with suppress(Exception):  # The function may hold arrays that need all the draws.
-                (thin := alone.on_draws({weights.dims[-1]: slice(None, None, step)}))(points[0])
-                trial = thin
+        points = space.alternatives.points
         if not function.goal.columns:
+            trial = alone.thinned()
             for point in points:
                 trial(point, twice=True)
             check_pandas_order(trial, points[0])
-        self._values = [alone(point) for point in points]
+        self._values = np.empty((*space.allowed.shape, weights.size))
+        for values, point in zip(self._values, points, strict=True):
+            values[:] = alone(point)
         function.uses_draws = alone.uses_draws
 
     def blocks(self, points: np.ndarray) -> Iterator[Block]:
         step = max(1, 2 * CACHED_VALUES // self.function.source.weights.size // max(len(points), 1))
         for start in range(0, points.shape[1], step):
             items = slice(start, start + step)
-            yield slice(0, len(points)), items, self._block(points[:, items], items)
+            yield slice(0, len(points)), items, self._at(points[:, items], items)
 
     def of_item(self, item: int, point: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return self._block(values[:, None], slice(item, item + 1))[:, 0]
+        return self._values[values.astype(int), item]
 
-    def _block(self, points: np.ndarray, items: slice) -> np.ndarray:
-        block = np.empty((*points.shape, self.function.source.weights.size))
-        for row, point in zip(block, points.astype(int), strict=True):
-            if (point == point[0]).all():
-                row[:] = self._values[point[0]][items]
-                continue
-            for position in np.unique(point):
-                row[point == position] = self._values[position][items][point == position]
-        return block
+    def _at(self, points: np.ndarray, items: slice) -> np.ndarray:
+        return self._values[:, items][points.astype(int), np.arange(points.shape[-1])]
 
     def require_apart(self, point: np.ndarray) -> None:
         """A model can be given a whole assignment, which shows if labels affect one another."""
-        space, function = self.function.space, self.function
+        function, space, source = self.function, self.function.space, self.function.source
         assert isinstance(space, Assignments)
-        if function.source.uncoupled or not (
-            function.source.simulated and space.alternatives.numeric
-        ):
+        if source.uncoupled or not (source.simulated and space.alternatives.numeric):
             return
         values, width = np.array(space.alternatives.values), space.width
         whole = replace(space.take(ALL), integer=values.dtype.kind == "i")
-        together = UserFunction(function.goal, whole, function.source, kept=space.axes)
+        together = UserFunction(function.goal, whole, source, kept=space.axes)
         # The winner shows nothing if it gives all labels the same.
         bits = halvings(width)[:_HALVINGS]
         for plan in [point, *np.where(np.vstack([bits, ~bits]), values.argmax(), values.argmin())]:
@@ -104,7 +85,7 @@ class Lookups(Evaluator):
                 mixed = together(values[plan.astype(int)])
             except (DecideError, TypeError, ValueError):  # It may take only one number.
                 return
-            if not alike(mixed, self._block(plan[None], ALL)[0]):
+            if not alike(mixed, self._at(plan, ALL)):
                 raise InputError(
                     f"The {function.goal.word} of one label depends on what the others get, so "
                     "they cannot be chosen apart. Leave `by` out, and use `Real` or `Integer` "
@@ -112,14 +93,13 @@ class Lookups(Evaluator):
                 )
 
 
+@dataclass(eq=False)
 class OneLabel(Evaluator):
     """One item of another evaluator, whose others stay at ``point``."""
 
-    def __init__(
-        self, function: UserFunction, whole: Evaluator, item: int, point: np.ndarray
-    ) -> None:
-        super().__init__(function)
-        self._whole, self._item, self._point = whole, item, point
+    whole: Evaluator
+    item: int
+    point: np.ndarray
 
     def blocks(self, points: np.ndarray) -> Iterator[Block]:
-        yield ALL, ALL, self._whole.of_item(self._item, self._point, points[:, 0])[:, None]
+        yield ALL, ALL, self.whole.of_item(self.item, self.point, points[:, 0])[:, None]

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -34,7 +34,8 @@ class Graphs:
 
     model: "Controlled | None"
     neutral: bool
-    _made: list[tuple["SmoothTotal", list[Hashable]] | None] = field(default_factory=list)
+    _tried: bool = False
+    _made: "tuple[SmoothTotal, dict[Hashable, str]] | None" = None
 
     def evaluator(self, function: UserFunction, draws: Draws, reach: float) -> "Graph | None":
         space = function.space
@@ -42,60 +43,41 @@ class Graphs:
             return None
         large = space.width > MAX_SMOOTH_ITEMS or space.width * draws.size > MAX_SLOPES
         few = self.model is None and (space.width <= _FEW_ITEMS or space.curves)
-        if large or few or self._made == [None]:
+        if large or few or (self._tried and not self._made):
             return None
-        first, graph = not self._made, None
-        self._made = self._made or [None]
+        self._tried = True
         with suppress(Exception), np.errstate(all="ignore"):
             # PyTensor takes seconds to import.
             from pymc_decide.decisions.objective.symbolic import smooth_total
 
-            made = self._made[0] or smooth_total(function, self.model, self.neutral)
-            candidate = Graph.of(function, draws, self.model, *made)
-            for point in map(space.repair, space.scattered(reach)) if first else ():
-                candidate.confirm(point)
-            self._made, graph = [made], candidate
-        return graph
+            total, stored = self._made or smooth_total(function, self.model, self.neutral)
+            inputs = dict(self.model.points(draws)) if self.model else {}
+            data = function.source.stored()
+            inputs |= {key: _by_draw(data[name], function) for name, key in stored.items()}
+            rows, start = np.arange(draws.size), space.first_point
+            if total.noises and not total.is_averaged:
+                inputs |= _noises(total, function, start)
+                inputs |= total.random_numbers(inputs, start, rows)
+            graph = Graph(function, total, inputs, rows)
+            for point in () if self._made else space.scattered(reach):
+                graph.confirm(space.repair(point))
+            self._made = total, stored
+            return graph
+        return None
 
 
+@dataclass(eq=False)
 class Graph(Evaluator):
     """``rows`` are the draws that it stands for; ``inputs`` hold all of them."""
 
-    def __init__(
-        self,
-        function: UserFunction,
-        total: "SmoothTotal",
-        inputs: dict[str, np.ndarray],
-        rows: np.ndarray,
-    ) -> None:
-        super().__init__(function)
-        self.total, self._inputs, self.rows = total, inputs, rows
-
-    @classmethod
-    def of(
-        cls,
-        function: UserFunction,
-        draws: Draws,
-        model: "Controlled | None",
-        total: "SmoothTotal",
-        stored: list[Hashable],
-    ) -> Self:
-        from pymc_decide.decisions.objective.symbolic import stored_name
-
-        inputs = dict(model.points(draws)) if model else {}
-        inputs |= {stored_name(x): _by_draw(function.source.stored(x), function) for x in stored}
-        rows, point = np.arange(draws.size), function.space.first_point
-        if total.noises and not total.is_averaged:
-            inputs |= _noises(total, function, point)
-            inputs |= total.random_numbers(inputs, point, rows)
-        return cls(function, total, inputs, rows)
+    total: "SmoothTotal"
+    inputs: dict[str, np.ndarray]
+    rows: np.ndarray
 
     def on(self, rows: np.ndarray) -> "Graph":
         """The same on some of the draws, which all count."""
         source = replace(self.function.source, weights=xr.DataArray(np.ones(len(rows))))
-        return Graph(
-            replace(self.function, source=source), self.total, self._inputs, self.rows[rows]
-        )
+        return replace(self, function=replace(self.function, source=source), rows=self.rows[rows])
 
     def blocks(self, points: np.ndarray) -> Iterator[Block]:
         step = max(1, _ROWS // points.shape[1] // len(self.rows))
@@ -116,11 +98,10 @@ class Graph(Evaluator):
         """The graph's total, if a direct call gives the same for the same noise."""
         function, total, counted = self.function, self.total, self.function.source.counted
         called = function(point, twice=True).sum(axis=0)
-        values = own = total.alone(self._inputs, point, self.rows)[0]
+        values = own = total.alone(self.inputs, point, self.rows)[0]
         if total.is_averaged:
-            (own,) = total.given_noise(
-                self._inputs | _noises(total, function, point), point, self.rows
-            )
+            noises = _noises(total, function, point)
+            (own,) = total.given_noise(self.inputs | noises, point, self.rows)
         margin = _AGREEMENT * np.abs(called[counted & np.isfinite(called)]).max(initial=0)
         with np.errstate(invalid="ignore"):
             noise = (own - values)[counted]
@@ -132,7 +113,7 @@ class Graph(Evaluator):
     def _at(self, run: "Run", points: np.ndarray) -> list[np.ndarray]:
         count, size = len(points), len(self.rows)
         actions = points if count == 1 else np.repeat(points, size, axis=0)
-        results = run(self._inputs, actions, np.tile(self.rows, count))
+        results = run(self.inputs, actions, np.tile(self.rows, count))
         return [x.reshape(count, size, *x.shape[1:]) for x in results]
 
 

@@ -32,12 +32,9 @@ class OutcomeSource:
     weights: xr.DataArray
     inputs: xr.Dataset | None = None
     used: set[Hashable] = field(default_factory=set)  # the variables that have been read
+    uncoupled: str | None = None  # why the outcomes of two actions on one draw are no pair
+    _stored: dict[bool, xr.Dataset] = field(default_factory=dict, init=False)
     simulated = False
-
-    @property
-    def uncoupled(self) -> str | None:
-        """Why the outcomes of two actions on one draw are no pair, if they are not."""
-        return None
 
     @property
     def unknowns(self) -> str:
@@ -54,10 +51,12 @@ class OutcomeSource:
 
     def draws_for(self, action: Any, integers: bool) -> xr.Dataset:
         """Whole numbers are floats, which do not wrap around when squared, unless ``integers``."""
-        return self._with_inputs((self._integers if integers else self._floats).copy(), integers)
+        return self._with_inputs(self.stored(integers), integers)
 
-    def stored(self, name: Hashable) -> xr.DataArray:
-        return self._floats[name]
+    def stored(self, integers: bool = False) -> xr.Dataset:
+        if integers not in self._stored:
+            self._stored[integers] = self._dataset(integers, indexing.LazilyIndexedArray)
+        return self._stored[integers].copy()
 
     def outcomes(self, action: Any) -> xr.Dataset:
         """What is simulated for an action, in the model's own order of labels."""
@@ -65,11 +64,8 @@ class OutcomeSource:
 
     def unread(self, tape: Tape, integers: bool) -> xr.Dataset:
         """`draws_for`, with the variables as inputs of a record, which reads none of them."""
-        variables = {
-            name: (x.dims, tape.unread(x.shape, reader.dtype, reader.read), x.attrs)
-            for name, x, reader in self._readers(integers)
-        }
-        return self._with_inputs(xr.Dataset(variables, self.data.coords, self.data.attrs), integers)
+        draws = self._dataset(integers, lambda x: tape.unread(x.shape, x.dtype, x.read))
+        return self._with_inputs(draws, integers)
 
     def part(self, indexers: dict[Hashable, Any]) -> Self:
         """Fewer draws or items."""
@@ -79,27 +75,13 @@ class OutcomeSource:
         )
         return replace(self, data=data, weights=weights, inputs=inputs)  # type: ignore[arg-type]
 
-    @cached_property
-    def _integers(self) -> xr.Dataset:
-        return self._on_demand(integers=True)
-
-    @cached_property
-    def _floats(self) -> xr.Dataset:
-        return self._on_demand(integers=False)
-
-    def _on_demand(self, integers: bool) -> xr.Dataset:
-        variables = {
-            name: xr.Variable(x.dims, indexing.LazilyIndexedArray(reader), x.attrs)
-            for name, x, reader in self._readers(integers)
-        }
-        return xr.Dataset(variables, self.data.coords, self.data.attrs)
-
-    def _readers(self, integers: bool) -> list[tuple[Hashable, xr.Variable, "_Reader"]]:
+    def _dataset(self, integers: bool, array_of: Callable[["_Reader"], Any]) -> xr.Dataset:
         wide = dict.fromkeys("iu", np.int64 if integers else np.float64) | {"f": np.float64}
-        return [
-            (name, x, _Reader(name, x, wide.get(x.dtype.kind, x.dtype), self.weights, self.used))
-            for name, x in self.data.data_vars.variables.items()
-        ]
+        variables = {}
+        for name, x in self.data.data_vars.variables.items():
+            reader = _Reader(name, x, wide.get(x.dtype.kind, x.dtype), self.weights, self.used)
+            variables[name] = xr.Variable(x.dims, array_of(reader), x.attrs)
+        return xr.Dataset(variables, self.data.coords, self.data.attrs)
 
     def _with_inputs(self, draws: xr.Dataset, integers: bool) -> xr.Dataset:
         if self.inputs is None:
@@ -120,12 +102,7 @@ class SimulatedOutcomes(OutcomeSource):
     """The stored draws, with the outcomes that a model gives them under the action."""
 
     simulate: Callable[[xr.Dataset, Any], xr.Dataset] = field(kw_only=True)
-    reason: str | None = field(default=None, kw_only=True)
     simulated = True
-
-    @property
-    def uncoupled(self) -> str | None:
-        return self.reason
 
     @property
     def unknowns(self) -> str:
@@ -136,7 +113,7 @@ class SimulatedOutcomes(OutcomeSource):
         return self.simulate(xr.Dataset(), action)
 
     def draws_for(self, action: Any, integers: bool) -> xr.Dataset:
-        draws = self.simulate((self._integers if integers else self._floats).copy(), action)
+        draws = self.simulate(self.stored(integers), action)
         if not integers:
             draws = draws.assign({name: as_floats(array) for name, array in draws.items()})
         return self._with_inputs(draws, integers)

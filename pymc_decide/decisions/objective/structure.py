@@ -93,11 +93,9 @@ class Structure:
         rewriter, index = _Rewriter(self, items, example), _laid(shape, range(-len(shape), 0))
         with np.errstate(all="ignore"):
             terms = rewriter.terms(self.total, index, len(shape))
-        return (
-            Replay(needed_for(terms), len(shape) - 1)
-            if isinstance(terms, Recorded)
-            else rewriter.tape.void()
-        )
+        if not isinstance(terms, Recorded):
+            raise VoidRecordError
+        return Replay(needed_for(terms), len(shape) - 1)
 
 
 class _Rewriter:
@@ -149,9 +147,7 @@ class _Rewriter:
             keys = list(zip(*(summed[dim].values for dim in dims), strict=True))
             if len(places := {key: place for place, key in enumerate(keys)}) < len(keys):
                 raise VoidRecordError
-            found = np.array(
-                [places.get(key, -1) for key in zip(*self.labels[dims].tolist(), strict=True)]
-            )
+            found = np.array([places.get(tuple(key), -1) for key in self.labels[dims].T.tolist()])
             axes[axis], rows = _along(self.axis, found.clip(0).tolist()), rows & (found >= 0)
         kept = (*kept, *summed)
         if all(owner):
@@ -216,7 +212,7 @@ class _Rewriter:
         if linear and node.function is guards.unskipped:
             return self._call(guards.unskipped, operands, masks=False)
         if node.pointwise:
-            if node.strides is None and node.dtype.kind != "b":
+            if node.python and node.dtype.kind != "b":
                 operands = [self._call(np.asarray, [x], np.float64) for x in operands]
             return self._call(node.function, operands, *node.args, **node.kwargs)
         result = form.call(*operands)
@@ -242,9 +238,8 @@ class _Rewriter:
 def _form(node: Node) -> Form:
     shapes = [x.shape if isinstance(x, Node) else np.shape(x) for x in node.operands]
     if node.pointwise:
-        return Form(
-            node, [_laid(s, range(len(node.shape) - len(s), len(node.shape))) for s in shapes]
-        )
+        ndim = len(node.shape)
+        return Form(node, [_laid(s, range(ndim - len(s), ndim)) for s in shapes])
     if node.function in MOVES:
         return Form(_same, [_moved(node, shapes[0])])
     if node.function in REDUCTIONS and not node.args and node.kwargs.get("dtype") is None:

@@ -66,8 +66,8 @@ _STEPS: dict[Callable, Callable] = {
 
 def smooth_total(
     function: UserFunction, model: Controlled | None, neutral: bool
-) -> tuple[SmoothTotal, list[Hashable]]:
-    """The function's total, and the stored variables that it reads. Any error may come of it."""
+) -> tuple[SmoothTotal, dict[Hashable, str]]:
+    """The total, and the input for each stored variable that it reads. Any error may come of it."""
     space, source = function.space, function.source
     samples, start = source.weights.dims, space.argument(space.first_point)
     draws, simulated = source.draws_for(start, False), source.outcomes(start)
@@ -79,23 +79,26 @@ def smooth_total(
         for name, x in one.data_vars.variables.items()
         if set(x.dims) & set(samples)
     }
-    nodes = needed_for(function.on_draws(first).record_on(tape, one.assign(unread), argument))
+    nodes = needed_for(
+        function.on_draws(first).record_on(tape, one.assign(unread), argument, False)
+    )
     with without_compiler():
         action = pt.tensor(shape=(space.width,))
         inputs: dict[str, Variable] = {}
         outcomes: dict[str, Variable] = {}
         if model is not None:
             places = np.arange(1.0, space.width + 1)
-            model.set_action(labelled(places, space.indexes) if space.indexes else 1.0)
+            model.set_action(labelled(places, space.axes) if space.axes else 1.0)
             inputs, outcomes = under_action(model.graph, action)
-        values, stored = {nodes[0]: action.reshape(nodes[0].shape)}, []
+        values, stored = {nodes[0]: action.reshape(nodes[0].shape)}, {}
         for name, (dims, recorded, _) in unread.items():
             if recorded.node not in nodes:
                 continue
             own = tuple(one.sizes[dim] for dim in dims if dim not in samples)
             if (value := outcomes.get(name)) is None:  # type: ignore[call-overload]
-                value = inputs[stored_name(name)] = pt.tensor(dtype=recorded.dtype.name, shape=own)
-                stored.append(name)
+                # The model's own input of this name may have another order of labels.
+                stored[name] = f"the stored {name}"
+                value = inputs[stored[name]] = pt.tensor(dtype=recorded.dtype.name, shape=own)
             # Outcomes reach the function in the trace's order of labels.
             for axis, dim in enumerate(() if name in stored else dims[len(samples) :]):
                 order = locate(simulated.get_index(dim), one.get_index(dim), dim, str(name))
@@ -110,19 +113,12 @@ def smooth_total(
         return SmoothTotal(total, action, inputs, outcomes, neutral), stored
 
 
-def stored_name(name: Hashable) -> str:
-    """The trace's own draws of a variable may have another order of labels than the model's."""
-    return f"the stored {name}"
-
-
 def _step(node: Node, values: Mapping[Node, Variable]) -> Variable:
-    operands = [values[x] if isinstance(x, Node) else _constant(x) for x in node.operands]
+    # PyTensor would store a Python number in the smallest type that holds it.
+    operands = [
+        values[x] if isinstance(x, Node) else pt.constant(np.array(x)) for x in node.operands
+    ]
     if join := node.kwargs.get("join"):
         return getattr(pt, join.__name__)(operands, axis=node.kwargs["axis"])
     result = _STEPS[node.function](*operands, *node.args, **node.kwargs)  # type: ignore[index]
     return pt.specify_shape(result, node.shape) if result.type.shape != node.shape else result
-
-
-def _constant(value: Any) -> Variable:
-    # PyTensor would store a Python number in the smallest type that holds it.
-    return pt.constant(np.array(value))

@@ -87,7 +87,7 @@ def _settle(objective: Objective, region: Region, point: np.ndarray) -> np.ndarr
     """Move whole numbers by one, singly, in batches and in exchange, while that helps."""
     enough = _ENOUGH * objective.yardstick(point)
     for _ in range(_STEPS):
-        grid = region.snap(np.stack([point - 1, point + 1]))
+        grid = region.around(point, 1)
         regrets = np.where(grid == point, np.inf, objective.regrets_alone(point, grid))
         room = region.room(point)
         alone = np.where((grid >= room[0]) & (grid <= room[1]), regrets, np.inf)

@@ -37,9 +37,8 @@ def _search(objective: Objective, region: Region) -> Solution | None:
     elif not (starts := _starts(objective, region)):
         raise UnconfirmedError("No start was found for a search by gradients.")
     ends = [end for start in starts if (end := _descend(objective, region, start, _FINE))]
-    best = min(
-        ends, key=lambda end: objective.criterion.score(end[0].losses[None])[0], default=None
-    )
+    score = objective.criterion.score
+    best = min(ends, key=lambda end: score(end[0].losses[None])[0], default=None)
     if best is None or best[1] > _ACCEPTED or not region.allows(point := _snapped(best[0], region)):
         raise UnconfirmedError(
             "The search by gradients did not meet the conditions for an optimum."
@@ -56,26 +55,23 @@ def _applies(objective: Objective, region: Region) -> bool:
 GRADIENTS = Solver(_applies, _search)
 
 
-def thinned(objective: Objective, count: int) -> Objective:
+def _thinned(objective: Objective, count: int) -> Objective:
     """The same objective on about so many draws."""
     graph, criterion = objective.losses.evaluator, objective.criterion
     assert isinstance(graph, Graph)
     if 2 * count > len(criterion.weights):
         return objective
-    table = LossTable(
-        graph.on(spread_rows(criterion.weights, count)), advance=objective.losses.advance
-    )
-    return Objective(
-        table, [Criterion(np.full(count, 1 / count), criterion.worst)], objective.typical
-    )
+    few = graph.on(spread_rows(criterion.weights, count))
+    even = Criterion(np.full(count, 1 / count), criterion.worst)
+    return Objective(LossTable(few, advance=objective.losses.advance), [even], objective.typical)
 
 
 def _starts(objective: Objective, region: Region) -> list[np.ndarray]:
     """Points near the best optima, from one descent if nothing suggests that there are several."""
-    anchor, rough = region.anchor, thinned(objective, _ROUGH_DRAWS)
+    anchor, rough = region.anchor, _thinned(objective, _ROUGH_DRAWS)
     far = np.where(region.upper - anchor >= anchor - region.lower, region.upper, region.lower)
     ladder = anchor + _SCALES * (far - anchor)
-    first = thinned(objective, _FIRST_DRAWS)
+    first = _thinned(objective, _FIRST_DRAWS)
     rng = np.random.default_rng(0)
     shares = rng.random((_SCATTERED, region.width))
     scattered = region.lower + shares * (region.upper - region.lower)
@@ -101,7 +97,7 @@ def _starts(objective: Objective, region: Region) -> list[np.ndarray]:
     ends += descended(best_of(scattered[: 10 * count], count))
     for _ in range(_LEAPS if ends and region.width <= _MAX_LEAPING else 0):
         best = min(ends, key=objective.score)
-        scan = thinned(objective, max(8, 1500 // region.width))
+        scan = _thinned(objective, max(8, 1500 // region.width))
         ends += descended(leaps(scan, region, best) + _switches(best, region))
         ends = _distinct(ends, region)
         if objective.score(min(ends, key=objective.score)) >= objective.score(best):

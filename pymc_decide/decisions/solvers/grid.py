@@ -95,10 +95,8 @@ def _finer_at_bends(objective: Objective, region: Region, grid: np.ndarray) -> n
 
 def _choose(objective: Objective, region: Region, grid: np.ndarray, integral: bool) -> Plan | None:
     if not objective.additive:
-        losses = objective.losses.by_item(grid)
-        return choose_by_risk(
-            grid, losses, objective.criterion, region, integral, objective.thorough
-        )
+        losses, criterion = objective.losses.by_item(grid), objective.criterion
+        return choose_by_risk(grid, losses, criterion, region, integral, objective.thorough)
     if grid.shape[1] > 1:
         return choose_by_sum(grid, objective.table(grid), region, integral)
     scores = _scalar_scores(objective, region, grid)
@@ -166,7 +164,7 @@ def _too_coarse(
     """Items whose step still changes the score much, as when their bounds are far too wide."""
     if region.integer or not region.allows(point):
         return np.zeros(len(point), dtype=bool)
-    rises = objective.regrets_alone(point, region.snap(np.stack([point - step, point + step])))
+    rises = objective.regrets_alone(point, region.around(point, step))
     rises = np.where(np.isfinite(rises), np.abs(rises), 0).max(axis=0)
     return rises > (_PRECISE if objective.precise else _ROUGH) * objective.yardstick(point)
 
@@ -196,12 +194,7 @@ def _refine(
             plan = _choose(objective, region, grid, integral=True)
         moved = np.zeros(len(point))
         if plan is not None and region.allows(candidate := region.repair(plan.point(grid))):
-            on_grid = objective.additive and plan.shares.max(axis=0).min() == 1
-            reached = (
-                plan.total(objective.table(grid))
-                if on_grid and not region.curves
-                else objective.score(candidate)
-            )
+            reached = objective.score(candidate)
             if reached < score - 4e-16 * abs(reached):
                 moved, point, score = np.abs(candidate - point), candidate, reached
         at_edge = moved > 0.9 * radius

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import Bounds, LinearConstraint, minimize
+from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, OptimizeWarning, minimize
 
 from pymc_decide.decisions.actions.region import Region
 from pymc_decide.decisions.objective.routes import MAX_JOINT_ITEMS
@@ -152,8 +152,7 @@ def _natural_scale(objective: Objective, region: Region, point: np.ndarray) -> n
     width, sd = region.upper - region.lower, objective.yardstick(point)
     scale, unsettled = width + (width == 0), width > 0
     for _ in range(_ROUNDS):
-        step = scale * unsettled
-        rises = objective.regrets_alone(point, region.snap(np.stack([point - step, point + step])))
+        rises = objective.regrets_alone(point, region.around(point, scale * unsettled))
         unsettled &= np.where(np.isfinite(rises), np.abs(rises), 0).max(axis=0) > (sd or np.inf)
         if not unsettled.any():
             break
@@ -174,7 +173,7 @@ def _follow_gradient(
 
     def gradient(z: np.ndarray) -> np.ndarray:
         point = place(z)
-        ends = region.snap(np.stack([point - step, point + step]))
+        ends = region.around(point, step)
         rises = objective.regrets_alone(point, ends)
         usable = np.isfinite(rises)
         rises, ends = np.where(usable, rises, 0), np.where(usable, ends, point)
@@ -182,32 +181,23 @@ def _follow_gradient(
 
     if not np.isfinite(origin) or not (unit := np.abs(gradient(0 * start)).max()):
         return start
-    floor, ceiling = region.limits(start)
     norms = np.abs(region.slopes(start, scale) * scale).max(axis=1, initial=0)
     norms[norms == 0] = 1
-
-    def constraint(kind: str, rows: np.ndarray, limit: np.ndarray, sign: int) -> dict:
-        return {
-            "type": kind,
-            "fun": lambda z: (sign * (region.usage(place(z)) - limit) / norms)[rows],
-            "jac": lambda z: (sign * region.slopes(place(z), scale) * scale / norms[:, None])[rows],
-        }
-
-    equal = floor == ceiling
-    sides = [
-        ("eq", equal, floor, 1),
-        ("ineq", np.isfinite(floor) & ~equal, floor, 1),
-        ("ineq", np.isfinite(ceiling) & ~equal, ceiling, -1),
-    ]
+    limits = NonlinearConstraint(
+        lambda z: region.usage(place(z)) / norms,
+        *region.limits(start) / norms,
+        jac=lambda z: region.slopes(place(z), scale) * scale / norms[:, None],
+    )
     with warnings.catch_warnings(), suppress(np.linalg.LinAlgError):
         warnings.filterwarnings("ignore", "Values in x were outside bounds")
+        warnings.simplefilter("ignore", OptimizeWarning)  # on the form of the constraints
         result = minimize(
             lambda z: min((objective.score(place(z)) - origin) / unit, 1e12),
             0 * start,
             jac=lambda z: gradient(z) / unit,
             method="SLSQP",
             bounds=Bounds((region.lower - start) / scale, (region.upper - start) / scale),
-            constraints=[constraint(*side) for side in sides if side[1].any()],
+            constraints=[limits] if region.constrained else [],
             options={"maxiter": 100, "ftol": 1e-10 if objective.thorough else 1e-6},
         )
         if np.isfinite(result.x).all():
@@ -237,9 +227,7 @@ def _poll(
     first, second = np.nonzero(~np.eye(count, dtype=bool))
     if len(first) > _PAIRS:
         # Exchanges worth trying pair an item that wants more with one that misses it least.
-        down, up = objective.regrets_alone(
-            point, region.snap(np.stack([point - step, point + step]))
-        )
+        down, up = objective.regrets_alone(point, region.around(point, step))
         promise = np.where(point < region.upper, up, np.inf)[first]
         promise = promise + np.where(point > region.lower, down, np.inf)[second]
         keep = np.argsort(promise, kind="stable")[:_PAIRS]
