@@ -36,12 +36,6 @@ class Optimum:
         """Less than this may be the same optimum, found again."""
         return self.logp + 1e-6 + 1e-12 * abs(self.logp)
 
-    def is_reached_by(self, logp: float, point: np.ndarray) -> bool:
-        """Whether another climb is about to end here. At a boundary, sds alone would not tell."""
-        offset = point - self.point
-        is_near = np.abs(offset).max() < 0.5 and offset @ self.neg_hessian @ offset < 4
-        return bool(self.stationary and logp < self.logp and is_near)
-
 
 def maximise(target: Derivatives, start: np.ndarray, advance: Callable[[], None]) -> Optimum:
     """Search from ``start`` and from points around it. A stationary point beats any other."""
@@ -53,7 +47,7 @@ def maximise(target: Derivatives, start: np.ndarray, advance: Callable[[], None]
         if not np.isfinite(target.logp(origin)):
             continue
         scale = scale_of(target.neg_hessian(origin)) if scale is None else scale
-        logp, point = _quasi_newton(target, origin, scale, best)
+        logp, point = _quasi_newton(target, origin, scale)
         advance()
         if best and best.stationary and logp < best.logp_to_beat:
             continue
@@ -84,7 +78,7 @@ def spectrum(neg_hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _quasi_newton(
-    target: Derivatives, origin: np.ndarray, scale: np.ndarray, known: Optimum | None
+    target: Derivatives, origin: np.ndarray, scale: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """Cover most of the way with gradients alone; the best logp that was seen, and its point."""
     best = target.logp(origin), origin
@@ -100,14 +94,8 @@ def _quasi_newton(
             best = logp, point
         return -logp, -scale * grad
 
-    def stop_at_known(_: np.ndarray) -> None:
-        if known and known.is_reached_by(*best):
-            raise StopIteration
-
     options = {"maxfun": 150, "ftol": 1e-8}
-    optimize.minimize(
-        objective, 0 * origin, jac=True, method="L-BFGS-B", callback=stop_at_known, options=options
-    )
+    optimize.minimize(objective, 0 * origin, jac=True, method="L-BFGS-B", options=options)
     return best
 
 
