@@ -129,7 +129,20 @@ def _sampled(node: Apply, inputs: list[Variable], size: int) -> Variable:
     elif shape.ndim > 1:
         raise _NotListed
     shape = (size, *(shape[i] for i in range(batch)))
+    op = _Normal(dtype=op.dtype) if type(op) is basic.NormalRV else op
     return op.make_node(pytensor.shared(np.random.default_rng()), shape, *parameters).outputs[1]
+
+
+class _Normal(basic.NormalRV):
+    """The very draws of NumPy's `normal`, which spends a third of its time on broadcasting."""
+
+    def rng_fn(
+        self, rng: np.random.Generator, mu: np.ndarray, sigma: np.ndarray, size: tuple[int, ...]
+    ) -> np.ndarray:
+        if (sigma < 0).any():
+            raise ValueError("scale < 0")
+        draws = rng.standard_normal(size)
+        return np.add(np.multiply(draws, sigma, out=draws), mu, out=draws)
 
 
 def _autoregression(node: Apply, inputs: list[Variable], size: int) -> Variable:
