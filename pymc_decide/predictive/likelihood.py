@@ -1,6 +1,7 @@
 """An outcome's log likelihood at many values and many draws."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -9,9 +10,12 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
+from pymc_decide._model.axes.rules import CUSTOM
 from pymc_decide._model.evaluate.batch import BatchFunction
 from pymc_decide._model.evaluate.numpy_ops import without_compiler
 from pymc_decide._model.evaluate.rewrites import graph_of
@@ -21,6 +25,15 @@ from pymc_decide.predictive.averaging import Consumer
 from pymc_decide.predictive.forecast import Forecast
 from pymc_decide.predictive.model import PredictiveModel
 from pymc_decide.predictive.validity import parameters_valid, refuse_invalid
+
+# PyTensor has these rules, but by then the grid's axis stands between `log` and `sigmoid`.
+_LOG_SIGMOID = [
+    PatternNodeRewriter(pattern, (pt.neg, (pt.softplus, logit)), allow_multiple_clients=True)
+    for pattern, logit in [
+        ((pt.log, (pt.sigmoid, "x")), (pt.neg, "x")),
+        ((pt.log1p, (pt.neg, (pt.sigmoid, "x"))), "x"),
+    ]
+]
 
 
 def support_ndim(predictive: PredictiveModel, rv: Variable) -> int:
@@ -37,19 +50,22 @@ def _is_conditional(model: pm.Model, rv: Variable) -> bool:
 
 
 def _log_density(
-    predictive: PredictiveModel, rv: Variable, value: Variable, together: np.ndarray | None
-) -> tuple[Variable, Variable | None]:
-    """Terms that add up for the values ``together``, or else are marginal; `parameters_valid`."""
+    predictive: PredictiveModel, rv: Variable, together: np.ndarray | None
+) -> tuple[Callable[[Variable], Variable], list[Variable], Variable | None]:
+    """The terms of a value, the distributions that they come from, and `parameters_valid`.
+
+    The terms add up to the density of the values ``together``, or else are marginal.
+    """
     given, joint = predictive.given_the_fit, together is not None
     if isinstance(given, Forecast):
         is_drawn = given.needs_path(rv.name, joint=joint)
         path = predictive.drawn_once(given.path()) if is_drawn else given.history
-        return given.log_density(path, value, together), None
+        return partial(given.log_density, path, together=together), given.series.parameters, None
     rebuilt = predictive.rebuild(rv) if given is None else given.distribution(joint=joint)
     if _is_conditional(predictive.model, rv) and not joint:
         mean, covariance = rebuilt.owner.op.dist_params(rebuilt.owner)
         rebuilt = pm.Normal.dist(mean, pt.sqrt(covariance.diagonal(0, -2, -1)), size=rebuilt.shape)
-    return pm.logp(rebuilt, value, warn_rvs=False), parameters_valid(rebuilt)
+    return partial(pm.logp, rebuilt, warn_rvs=False), [rebuilt], parameters_valid(rebuilt)
 
 
 class Likelihood:
@@ -59,8 +75,9 @@ class Likelihood:
         self, predictive: PredictiveModel, rv: Variable, first: np.ndarray, *, joint: bool
     ) -> None:
         value = pt.tensor(dtype=rv.dtype, shape=first.shape)
+        terms_of, distributions, valid = _log_density(predictive, rv, first if joint else None)
         try:
-            log_density, valid = _log_density(predictive, rv, value, first if joint else None)
+            log_density = terms_of(value)
         except NotImplementedError as error:
             raise UnsupportedModelError(
                 f"The distribution of {rv.name!r} has no log density. Use the draws from `predict`."
@@ -73,8 +90,14 @@ class Likelihood:
             )
         self._rv, self.rows = rv, prod(rows)
         self.grid = pytensor.shared(first[None].astype(rv.dtype), shape=(None, *first.shape))
-        terms = _vectorisable(log_density.sum() if joint else log_density)
-        outputs = [vectorize_graph(terms, {value: self.grid}), *([] if valid is None else [valid])]
+        if any(isinstance(node.op, (*CUSTOM, pm.RandomWalk)) for node in toposort(distributions)):
+            # PyMC's own log densities broadcast over a grid, but for a walk's; a user's may not.
+            terms = vectorize_graph(_vectorisable(log_density), {value: self.grid})
+        else:
+            # Vectorised, a mixture's would loop in Python over the grid.
+            terms = _vectorisable(terms_of(self.grid))
+        terms = terms.sum(axis=tuple(range(1, terms.ndim))) if joint else terms
+        outputs = [terms] if valid is None else [terms, valid]
         # A model without parameters still needs something that counts the draws.
         self._function = BatchFunction(predictive.inputs or {"": pt.scalar()}, outputs)
         self._values = predictive.values or {"": np.zeros(predictive.size)}
@@ -119,6 +142,7 @@ def _is_discrete(rv: Variable) -> bool:
 def _vectorisable(log_density: Variable) -> Variable:
     """Stabilise the graph, and remove the steps that vectorising would turn into Python loops."""
     graph = graph_of([log_density])
+    in2out(*_LOG_SIGMOID).rewrite(graph)
     graph.attach_feature(ShapeFeature())
     with without_compiler():
         rewrite_graph(
