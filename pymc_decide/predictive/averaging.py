@@ -27,7 +27,7 @@ def log_average(log_likelihood: Producer, weighting: Weighting, cells: int) -> n
     by_chain = np.arange(len(weights)).reshape(chains, -1)
     batches = [x[weights[x] > 0] for chain in by_chain for x in np.array_split(chain, per_chain)]
     sums, squares = np.empty((2, len(batches), cells))
-    kept = np.full((len(weights) * keep, cells), -np.inf)
+    kept = np.full((len(weights) if keep else 0, cells), -np.inf)
 
     def consume(number: int, blocks: Iterator[np.ndarray]) -> None:
         if keep and len(batch := batches[number]):
@@ -39,6 +39,7 @@ def log_average(log_likelihood: Producer, weighting: Weighting, cells: int) -> n
         log_likelihood(batches, consume)
         log_mean = logsumexp(sums, axis=0)
         ess = np.exp(2 * log_mean - logsumexp(squares, axis=0))
+        # The error of the mean is that of the terms, or else that of the batches' means.
         shares = None if keep else np.array([weights[batch].sum() for batch in batches])
         parts = kept if shares is None else sums - np.log(shares)[:, None]
         relative = np.nan_to_num(np.exp(parts - log_mean), posinf=0.0)

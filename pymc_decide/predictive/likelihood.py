@@ -20,9 +20,9 @@ from pymc_decide._model.evaluate.batch import BatchFunction
 from pymc_decide._model.evaluate.numpy_ops import without_compiler
 from pymc_decide._model.evaluate.rewrites import graph_of
 from pymc_decide._model.evaluate.vectorise import make_vectorisable
+from pymc_decide._model.new_data.series import Forecast
 from pymc_decide.errors import UnsupportedModelError
 from pymc_decide.predictive.averaging import Consumer
-from pymc_decide.predictive.forecast import Forecast
 from pymc_decide.predictive.model import PredictiveModel
 from pymc_decide.predictive.validity import parameters_valid, refuse_invalid
 

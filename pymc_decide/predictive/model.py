@@ -31,12 +31,11 @@ from pymc_decide._model.new_data.reach import (
     parts_stand_alone,
 )
 from pymc_decide._model.new_data.rebuild import Rebuilder
-from pymc_decide._model.new_data.series import Series
+from pymc_decide._model.new_data.series import Forecast, Series, places_in_series
 from pymc_decide._model.simulate.forward import sample_forward
 from pymc_decide._model.transform.imputation import unsplit
 from pymc_decide._typing import RandomSeed
 from pymc_decide.errors import InputError, LabelError, UnsupportedModelError
-from pymc_decide.predictive.forecast import Forecast, places_in_series
 from pymc_decide.predictive.levels import (
     in_fitted_order,
     observed_history,

@@ -18,13 +18,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.basic import (
-    Alloc,
-    ARange,
-    Eye,
-    Join,
-    MakeVector,
-)
+from pytensor.tensor.basic import Alloc, ARange, Eye, Join, MakeVector
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot
