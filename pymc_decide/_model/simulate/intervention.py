@@ -31,8 +31,8 @@ from pymc_decide._model.new_data.rebuild import Rebuilder
 from pymc_decide._model.restore import restored
 from pymc_decide._model.simulate.common_random import influenced_by
 from pymc_decide._model.simulate.forward import SAMPLER_ERRORS, Simulator
-from pymc_decide._model.transform.copy import copy_model
 from pymc_decide._model.transform.imputation import unsplit
+from pymc_decide._model.transform.remake import copy_model
 from pymc_decide._typing import ByLabel, Names, RandomSeed
 from pymc_decide.errors import InputError, LabelError, UnsupportedModelError
 
