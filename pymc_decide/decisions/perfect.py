@@ -167,9 +167,7 @@ def _from_single_draws(problem: Problem, region: Region) -> tuple[float, float]:
     weights, table = problem.draws.flat_weights, problem.table
     picks = np.flatnonzero(weights)
     if sampled := len(picks) > _SOLVED_DRAWS:
-        picks = np.searchsorted(
-            np.cumsum(weights), (np.arange(_SOLVED_DRAWS) + 0.5) / _SOLVED_DRAWS
-        )
+        picks = np.cumsum(weights).searchsorted((np.arange(_SOLVED_DRAWS) + 0.5) / _SOLVED_DRAWS)
     if LEVELS.applies(problem.objective, region) and not table.guessed:
         slack = sampled * _SLACK * problem.objective.yardstick(problem.solution.point)
         least = list(_least_of_levels(table, region, picks, slack))
@@ -187,9 +185,8 @@ def _least_of_levels(
     table: LossTable, region: Region, picks: np.ndarray, slack: float
 ) -> Iterator[float]:
     grid = grids.all_levels(region)
-    for draws in np.array_split(
-        picks, min(len(picks), 1 + grid.size * len(picks) // int(MAX_STORED_LOSSES))
-    ):
+    parts = min(len(picks), 1 + grid.size * len(picks) // int(MAX_STORED_LOSSES))
+    for draws in np.array_split(picks, parts):
         for losses in np.moveaxis(table.by_item(grid, draws), -1, 0):
             plan = choose_by_sum(grid, np.ascontiguousarray(losses), region, True, slack)
             yield np.inf if plan is None else plan.total(losses)

@@ -114,10 +114,8 @@ def influence(
         )
 
     def without(places: np.ndarray) -> Numbers:
-        drop = {dim: rows.labels[places]}
-        return tested.after(
-            partial(what_if, tested.trace, tested.model, drop=drop, **tested.options)
-        )
+        options = tested.options | {"drop": {dim: rows.labels[places]}}
+        return tested.after(partial(what_if, tested.trace, tested.model, **options))
 
     terms = np.empty((0, tested.draws.size))
     if isinstance(tested, Choice):
@@ -196,6 +194,7 @@ def _in_one_pass(
     points = {name: np.concatenate([x, probes.points[name]]) for name, x in points.items()}
     time = typical_autocorrelation_time(fitted.groups["posterior"], draws.sample_dims)
     settings = Settings(draws.sample_dims, True, Policy.NAN, time)
+    estimated, covered = xr.DataArray(np.nan), xr.DataArray(True)
     centred = (terms.T - terms @ draws.flat_weights) * draws.flat_weights[:, None]
     left = np.zeros(len(rows.labels), bool)
     left[bounding(fitted, rows, np.arange(len(left)))] = True
@@ -207,12 +206,9 @@ def _in_one_pass(
             numbers["leads"][places] -= at_draws @ centred
             ratios = (draws.log_ratios - at_draws).reshape(-1, *draws.weights.shape)
             ratios = xr.DataArray(ratios, draws.weights.coords, ("left out", *draws.weights.dims))
-            weights = Weights.of(
-                ratios, xr.DataArray(np.nan), xr.DataArray(True), settings, Provenance()
-            )
-            k, ess, log_mean = (
-                weights.table[x].values for x in ("pareto_k", "ess", "log_mean_ratio")
-            )
+            weights = Weights.of(ratios, estimated, covered, settings, Provenance())
+            table = weights.table
+            k, ess, log_mean = (table[x].values for x in ("pareto_k", "ess", "log_mean_ratio"))
             _store(numbers, places, tested.under(weights) | {"log_mean_ratio": log_mean[:, None]})
             left[places] |= are_uneven(ess / size, k, PSIS)
             left[places] |= probes.suspect(tested.log_mean_ratio - log_mean[:, None] - at_probes)

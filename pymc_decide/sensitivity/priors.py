@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -109,26 +108,23 @@ def prior_sensitivity(
     shapes = shapes_of(fitted.model, fitted.density.deterministics)
     estimates.select(var_names, [x for x in shapes if np.prod(shapes[x]) > SMALL_DETERMINISTIC])
 
-    scaled = [*([name] for name in names), likelihood]
-    terms = [fitted.density.total(fitted.verified_points, own) for own in scaled]
+    scaled: list[dict] = [{"component": "prior", "var_names": [name]} for name in names]
+    scaled.append({"component": "likelihood", "var_names": likelihood})
+    terms = [fitted.density.total(fitted.verified_points, own["var_names"]) for own in scaled]
     *local, to_data, to_all = _local_sensitivity(estimates, [*terms, np.sum(terms[:-1], axis=0)])
+    findings = np.where(to_data >= SENSITIVE, CONFLICT, WEAK_LIKELIHOOD)
     scale = partial(power_scale, tested.trace, model=tested.model, **tested.options)
     rows = []
     with progress("Scaling", len(scaled) * len(powers), progressbar) as advance:
         for own, sensitivity, to_prior in zip(
             scaled, [*local, to_data], [*local, to_all], strict=True
         ):
-            findings = np.where(to_data >= SENSITIVE, CONFLICT, WEAK_LIKELIHOOD)
             diagnosis = np.where(to_prior >= SENSITIVE, findings, "").astype(object)
             found = {"sensitivity": sensitivity[None], "diagnosis": diagnosis[None]}
             if isinstance(tested, Choice):
                 found = {"diagnosis": np.array([[_named(diagnosis, estimates.parameters)]], object)}
-            component: Literal["prior", "likelihood"] = (
-                "likelihood" if own is likelihood else "prior"
-            )
             for power in powers:
-                change = partial(scale, power, component=component, var_names=own)
-                rows.append(tested.after(change) | found)
+                rows.append(tested.after(partial(scale, power, **own)) | found)
                 advance()
     shown = [name for name in (*tested.blank(1), "method", *found, "cause") if name != "flips"]
     changes = [[*names, "likelihood"], powers]

@@ -25,18 +25,14 @@ def bounding(fitted: FittedModel, rows: Rows, places: np.ndarray) -> list[int]:
     If the support stays as it is without half of them, it does so without any one of that half.
     """
     density = fitted.density
-    lost = [(density, density.observed + density.potentials)]
+    lost, points = [(density, density.observed + density.potentials)], fitted.verified_points
     found: list[int] = []
     for half in np.array_split(places, 2):
         try:
             shorter = rows.without(half)
         except InputError:  # Where a row has two groups, half of them may hold every row.
-            grown = True
-        else:
-            grown = any(
-                grown_support(rows.model, shorter, lost, fitted.verified_points, SAME_ORDER)
-            )
-        if grown:
+            shorter = None
+        if shorter is None or any(grown_support(rows.model, shorter, lost, points, SAME_ORDER)):
             found += bounding(fitted, rows, half) if len(half) > 1 else half.tolist()
     return found
 

@@ -69,9 +69,8 @@ class Subject(ABC):
             changed = change()
             weights = changed._weights
             if not changed.reliable:
-                raise UnreliableWeightsError(
-                    " ".join(["The weights fail.", *weights.faults(), _REFIT])
-                )
+                faults = " ".join(weights.faults())
+                raise UnreliableWeightsError(f"The weights fail. {faults} {_REFIT}")
             method = weights.provenance.algorithm
             numbers = self._after(changed, method != PSIS)
         except DecideError as error:
