@@ -22,7 +22,8 @@ _SUMMARY_FORM = (
 )
 
 Parameters = str | tuple[str, ...] | Iterable[str | Sequence[str]]
-Part = tuple[Hashable, Sequence[int]]  # a variable, and the positions of some of its elements
+# A variable, and the position of one of its elements or None for them all.
+Part = tuple[Hashable, int | None]
 
 
 def parameter_groups(parameters: Parameters, draws: Draws) -> dict[str, list[Part]]:
@@ -39,16 +40,20 @@ def parameter_groups(parameters: Parameters, draws: Draws) -> dict[str, list[Par
             )
         label = ", ".join(names)
         groups[label] = [_part(name, draws) for name in dict.fromkeys(names)]
-        count = sum(len(places) for _, places in groups[label])
+        count = sum(_element(n, draws).size if at is None else 1 for n, at in groups[label])
         _require_few(count, draws.size, repr(label), "Name fewer, or a Deterministic of them.")
     return groups
 
 
 def parameter_values(parts: list[Part], draws: Draws) -> np.ndarray:
-    columns = [
-        _finite(draws.matrix(draws.data[name])[:, places], draws, f"The parameter {name!r}")
-        for name, places in parts
-    ]
+    columns = []
+    for name, position in parts:
+        array = draws.data[name]
+        if position is not None:  # A large variable may still be on disk.
+            own = _element(name, draws)
+            place = np.unravel_index(position, own.shape)
+            array = array.isel(dict(zip(own.dims, place, strict=True)))
+        columns.append(_finite(draws.matrix(array), draws, f"The parameter {name!r}"))
     return np.hstack(columns).T[:, :, None]
 
 
@@ -59,7 +64,7 @@ def _element(name: Hashable, draws: Draws) -> xr.DataArray:
 
 def _part(name: str, draws: Draws) -> Part:
     if name in draws.data.data_vars:
-        return name, range(_element(name, draws).size)
+        return name, None
     for variable in draws.data.data_vars:
         if name.startswith(f"{variable}["):
             labels = row_labels(variable, _element(variable, draws))
@@ -68,7 +73,7 @@ def _part(name: str, draws: Draws) -> Part:
                     f"{name!r} is not the label of exactly one element of {variable!r}, whose "
                     f"elements are {listed(labels)}. Name one of those, or the whole variable."
                 )
-            return variable, [labels.index(name)]
+            return variable, labels.index(name)
     raise LabelError(
         f"{name!r} is not among the decision's variables, which are {listed(draws.data)}. Check "
         "the spelling, and that the `group` given to `decide` holds it."

@@ -47,9 +47,8 @@ def draw_choice(ax: Axes, overview: Overview, measure: str, outcome: str) -> Non
             if later and names:
                 _draw_rows(ax, overview, place, later.result, outcome)
             elif later:
-                _draw_curve(
-                    ax, later.result, later.curve, as_text(overview.name(place)), f"C{place}"
-                )
+                name = as_text(overview.name(place))
+                _draw_curve(ax, later.result, later.curve, name, f"C{place}")
                 ax.set(xlabel="Action", ylabel=as_text(measure, 60))
     if names:
         shown = min(len(names), _SCENARIO_ROWS if _crowded(overview) else _ROWS)
