@@ -13,7 +13,7 @@ from pymc_decide.decisions.objective.evaluators import Calls, item_blocks
 from pymc_decide.decisions.objective.function import alike
 from pymc_decide.decisions.objective.losses import LossTable
 from pymc_decide.decisions.objective.recording import VoidRecordError
-from pymc_decide.decisions.objective.routes import tables_for
+from pymc_decide.decisions.objective.routes import loss_tables
 from pymc_decide.decisions.objective.score import Objective
 from pymc_decide.decisions.problem import Problem, beyond
 from pymc_decide.decisions.records import ScenarioResult
@@ -213,6 +213,6 @@ def _least_alone(problem: Problem, draw: int) -> float:
     else:
         typical = problem.objective.typical
         declared = problem.declared if table.separable else False
-        alone = next(tables_for(function, function, grids.reach_of(typical), declared))
+        alone = next(loss_tables(function, grids.reach_of(typical), declared))
     certain = Objective(alone, [Criterion(np.ones(1))], problem.objective.typical, thorough=False)
     return direct.total(search(certain).point).item()

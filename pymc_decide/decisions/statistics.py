@@ -82,7 +82,7 @@ def summarise(
         outcomes=sign * outcomes + 0.0,
         budgets=budgets,
         chances=_chances(problem, halves),
-        by=str(*space.axes) if isinstance(space, Region) and problem.by_label else "",
+        by=str(*space.axes) if problem.by_label else "",
         spend=spend,
         spreads=spreads,
         unknowns=table.source.unknowns,

@@ -92,7 +92,7 @@ class Choice(Subject):
             ends = np.arange(space.upper.max() + 1)[:, None] + 0 * point
         else:
             ends = table[["lower", "upper"]].to_numpy(float).T / space.in_units(1 + 0 * point)
-            steps = space.snap(point + np.array([[-1], [1]]) * space.integer)
+            steps = space.around(point, space.integer)
             ends = np.where(np.isfinite(ends) & (ends != point), ends, steps)
         items = evenly_spaced(len(point), max(_CANDIDATES // len(ends), 1))
         alone = np.arange(len(point)) == items[:, None, None]
