@@ -26,6 +26,7 @@ from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, SpecifyShape
 from pytensor.tensor.special import Softmax
+from pytensor.tensor.type_other import MakeSlice
 
 from pymc_decide._compat.graphs import INDEXING, joined
 from pymc_decide._model.axes.rules import RESHAPING, drawn
@@ -39,6 +40,7 @@ from pymc_decide._model.simulate.common_random import broadcasts, influenced_by,
 
 _OF_ANY_INPUT = (Elemwise, DimShuffle, CAReduce, CumOp, Dot, Softmax, MakeVector, ViewOp)
 _OF_FIRST_INPUT = (*INDEXING, Alloc, SpecifyShape)  # their other inputs set the shape
+_OF_CONSTANTS = (*RESHAPING, ARange, Eye, MakeSlice)  # as are those that `is_thread_safe` lists
 _MOST_ELEMENTS = 2**24  # in an array of a block, if each unknown length is the longest there is
 
 
@@ -96,7 +98,7 @@ def _computed(node: Apply, inputs: list[Variable], size: int) -> list[Variable]:
         for new, old in zip(inputs, node.inputs, strict=True)
     ]
     # A user's operation may be random or slow, even on the data alone.
-    if not any(varies) and (is_thread_safe(node) or isinstance(op, (ARange, Eye, *RESHAPING))):
+    if not any(varies) and (is_thread_safe(node) or isinstance(op, _OF_CONSTANTS)):
         return node.outputs if inputs == node.inputs else op.make_node(*inputs).outputs
     if isinstance(op, Shape):
         return [pt.as_tensor(tuple(inputs[0].shape)[1:], dtype="int64")]

@@ -81,6 +81,11 @@ def test_each_draw_has_random_numbers_of_its_own(make, expected):
     assert stats.kstest(drawn, expected.cdf).pvalue > 0.001
 
 
+def test_some_steps_of_a_batch_of_series_are_taken_in_blocks():
+    x, values = pt.tensor(shape=(2, 3)), np.arange(18.0).reshape(3, 2, 3)
+    np.testing.assert_array_equal(sampled(x[:, np.array([2, 0])], x, values), values[..., [2, 0]])
+
+
 def test_what_is_not_listed_is_left_to_the_plain_route():
     x = pt.tensor(shape=(3,))
     for output in (
