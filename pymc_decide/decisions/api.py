@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
-import xarray as xr
 
 from pymc_decide._display.messages import describe_labels
 from pymc_decide._display.progress import progress
@@ -21,25 +18,20 @@ from pymc_decide.decisions.actions.constraints import Constraints, constrained, 
 from pymc_decide.decisions.actions.parse import Actions, space_of
 from pymc_decide.decisions.actions.space import ActionSpace
 from pymc_decide.decisions.actions.specs import Chance
-from pymc_decide.decisions.chance import Event
-from pymc_decide.decisions.objective.function import UserFunction
-from pymc_decide.decisions.objective.goal import Goal, LossFunction, goal_of
+from pymc_decide.decisions.objective.goal import LossFunction, goal_of
 from pymc_decide.decisions.objective.inputs import read_inputs
-from pymc_decide.decisions.objective.segments import AssignedFunction
 from pymc_decide.decisions.objective.smooth import Graphs
-from pymc_decide.decisions.objective.sources import OutcomeSource, SimulatedOutcomes, with_inputs
+from pymc_decide.decisions.objective.sources import with_inputs
 from pymc_decide.decisions.perfect import with_regrets
-from pymc_decide.decisions.problem import Problem, solve
+from pymc_decide.decisions.problem import Task
 from pymc_decide.decisions.result import Decision, Question
-from pymc_decide.decisions.risk import Criterion, CVaR
+from pymc_decide.decisions.risk import CVaR
 from pymc_decide.decisions.stability import Solved, Stability, stability
 from pymc_decide.decisions.statistics import summarise
 from pymc_decide.errors import DecideError, InputError, LabelError
 
 if TYPE_CHECKING:
     import pymc as pm
-
-    from pymc_decide._model.simulate.intervention import Controlled
 
 
 def decide(
@@ -172,7 +164,7 @@ def decide(
     chances = [x for x in limits[0] if isinstance(x, Chance)]
     worst = 1.0 if risk is None else risk.worst
     graphs = Graphs(simulator, worst == 1)
-    task = _Task(goal, chances, inputs, simulator, worst, declared, by is not None, graphs)
+    task = Task(goal, chances, inputs, worst, declared, by is not None, graphs)
     named = _reference_labels(draws, reference)
 
     def decide_in(draws: Draws, space: ActionSpace = spaces[0]) -> Solved | None:
@@ -192,44 +184,6 @@ def decide(
     question = Question(trace, group, model, partial(task.solve, spaces[0]))
     asked = question if totals is None else None
     return Decision(draws, results, problems, stable, count_divergences(trace), asked, totals)
-
-
-@dataclass(frozen=True, eq=False)
-class _Task:
-    """The checked arguments that every scenario and every total share."""
-
-    goal: Goal
-    chances: list[Chance]
-    inputs: xr.Dataset | None
-    simulator: "Controlled | None"
-    worst: float
-    declared: bool | None
-    by_label: bool
-    graphs: Graphs
-
-    def solve(
-        self, space: ActionSpace, draws: Draws, advance: Callable[[int], None] | None = None
-    ) -> Problem:
-        stored, model = (draws.data, draws.weights, self.inputs), self.simulator
-        source = OutcomeSource(*stored)
-        if model is not None:
-            source = SimulatedOutcomes(*stored, uncoupled=model.uncoupled, simulate=model.at(draws))
-        criterion = Criterion(draws.flat_weights, self.worst)
-        criteria = [criterion, *criterion.halves()]
-        assigned, kept = space.kind == "segments", space.axes if self.by_label else None
-        make = AssignedFunction if assigned else UserFunction
-        events = [
-            Event(
-                make(Goal(chance.event, 0), space, source, kept=kept if assigned else None),
-                float(chance.at_least),
-                "chance" if number == 1 else f"chance {number}",
-                np.column_stack([x.weights for x in criteria]),
-                self.by_label,
-            )
-            for number, chance in enumerate(self.chances, 1)
-        ]
-        function = make(self.goal, space, source, kept=kept)
-        return solve(draws, function, criteria, self.declared, events, self.graphs, advance)
 
 
 def _reference_labels(draws: Draws, reference: Any) -> Mapping | None:

@@ -23,8 +23,7 @@ _CHANGES = (0.1, 0.3, 0.9)
 
 
 def budgets_of(problem: Problem, region: Region) -> pd.DataFrame:
-    if not (rows := np.flatnonzero(region.names)).size:
-        return NO_BUDGETS
+    rows = np.flatnonzero(region.names)
     worth = np.full((2, len(rows)), np.nan)
     with suppress(Exception):  # Beyond the budget the function need not be defined.
         worth = _marginal_values(problem, region, rows)

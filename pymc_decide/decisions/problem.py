@@ -7,20 +7,25 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
+import xarray as xr
 
 from pymc_decide._draws.draws import Draws
 from pymc_decide.decisions.actions.assignments import Assignments
+from pymc_decide.decisions.actions.finite import Alternatives
 from pymc_decide.decisions.actions.grids import reach_of
 from pymc_decide.decisions.actions.region import ROUNDING, Region
 from pymc_decide.decisions.actions.space import ActionSpace
+from pymc_decide.decisions.actions.specs import Chance
 from pymc_decide.decisions.chance import Event, allowed_by
 from pymc_decide.decisions.objective.evaluators import Calls, UnconfirmedError
 from pymc_decide.decisions.objective.function import UserFunction, alike
+from pymc_decide.decisions.objective.goal import Goal
 from pymc_decide.decisions.objective.losses import LossTable
 from pymc_decide.decisions.objective.routes import first_look, is_listed, loss_tables, not_separable
 from pymc_decide.decisions.objective.score import Objective
-from pymc_decide.decisions.objective.segments import Lookups, OneLabel
+from pymc_decide.decisions.objective.segments import AssignedFunction, Lookups, OneLabel
 from pymc_decide.decisions.objective.smooth import Graph, Graphs
+from pymc_decide.decisions.objective.sources import OutcomeSource, SimulatedOutcomes
 from pymc_decide.decisions.risk import Criterion, weighted_means
 from pymc_decide.decisions.solvers.dispatch import search
 from pymc_decide.decisions.solvers.expansion import Expansion
@@ -111,8 +116,6 @@ class Problem:
     def contributions(self) -> np.ndarray | None:
         """The losses (items, draws) of the solution, if the function keeps its items apart."""
         table, point = self.table, self.solution.point
-        if isinstance(table.evaluator, Lookups):
-            return table.by_item(point[None])[0]
         values = table.evaluator.function(point)
         apart = self.space.items is not None and len(values) == len(point)
         return table.as_losses(values) if apart else None
@@ -143,45 +146,69 @@ class Problem:
             )
 
 
-def solve(
-    draws: Draws,
-    function: UserFunction,
-    criteria: list[Criterion],
-    declared: bool | None,
-    events: Sequence[Event],
-    graphs: Graphs,
-    advance: Callable[[int], None] | None = None,
-) -> Problem:
-    """Search with each table in turn, until direct calls confirm an answer."""
-    typical = first_look(function)
-    refusal = not_separable(function)
-    smooth = partial(graphs.evaluator, function, draws, reach_of(typical))
-    for table in loss_tables(function, reach_of(typical), declared, smooth):
-        table.advance = advance
-        try:
-            if function.space.kind == "alternatives":
-                table.store(function.space.all_points(np.inf))  # type: ignore[arg-type]
-            for plainly in (False, True):
-                space, exact = allowed_by(events, function.space, plainly=plainly)
-                objective = Objective(table, criteria, typical, space=space)
-                solution = search(objective)
-                if not (unmet := [x for x in events if not x.is_met(solution.point)]):
-                    break
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The checked arguments of `decide`, which every scenario and every total share."""
+
+    goal: Goal
+    chances: list[Chance]
+    inputs: xr.Dataset | None
+    worst: float
+    declared: bool | None
+    by_label: bool
+    graphs: Graphs
+
+    def solve(
+        self, space: ActionSpace, draws: Draws, advance: Callable[[int], None] | None = None
+    ) -> Problem:
+        """Search with each table in turn, until direct calls confirm an answer."""
+        criterion = Criterion(draws.flat_weights, self.worst)
+        criteria = [criterion, *criterion.halves()]
+        function, events = self._functions(space, draws, criteria)
+        typical, refusal = first_look(function), not_separable(function)
+        smooth = partial(self.graphs.evaluator, function, draws, reach_of(typical))
+        for table in loss_tables(function, reach_of(typical), self.declared, smooth):
+            table.advance = advance
+            try:
+                if isinstance(space, Alternatives):
+                    table.store(space.points)
+                for plainly in (False, True):
+                    allowed, exact = allowed_by(events, space, plainly=plainly)
+                    objective = Objective(table, criteria, typical, space=allowed)
+                    solution = search(objective)
+                    if not (unmet := [x for x in events if not x.is_met(solution.point)]):
+                        break
+                else:
+                    raise unmet[0].function.refuse_noise(solution.point)
+                losses = _confirmed(objective, allowed, solution.point)
+            except UnconfirmedError as error:
+                refusal = InputError(str(error)) if function.kept is None else refusal
+                if self.declared and table.evaluator.calls and table.separable and table.width > 1:
+                    function(space.first_point, twice=True)
+                    raise not_separable(function) from None
             else:
-                raise unmet[0].function.refuse_noise(solution.point)
-            losses = _confirmed(objective, space, solution.point)
-        except UnconfirmedError as error:
-            refusal = InputError(str(error)) if function.kept is None else refusal
-            if declared and table.evaluator.calls and table.separable and table.width > 1:
-                function(function.space.first_point, twice=True)
-                raise not_separable(function) from None
-        else:
-            function.first = None
-            if solution.status is Status.PROVEN and not exact:
-                solution = solution._replace(status=Status.UNKNOWN_EVENT)
-            found = solution, losses[0], losses[1:]
-            return Problem(draws, objective, *found, declared, events, plainly)
-    raise refusal
+                function.first = None
+                if solution.status is Status.PROVEN and not exact:
+                    solution = solution._replace(status=Status.UNKNOWN_EVENT)
+                found = solution, losses[0], losses[1:]
+                return Problem(draws, objective, *found, self.declared, events, plainly)
+        raise refusal
+
+    def _functions(
+        self, space: ActionSpace, draws: Draws, criteria: list[Criterion]
+    ) -> tuple[UserFunction, list[Event]]:
+        stored, model = (draws.data, draws.weights, self.inputs), self.graphs.model
+        source = OutcomeSource(*stored)
+        if model is not None:
+            source = SimulatedOutcomes(*stored, uncoupled=model.uncoupled, simulate=model.at(draws))
+        assigned, kept = space.kind == "segments", space.axes if self.by_label else None
+        make, events = AssignedFunction if assigned else UserFunction, []
+        for number, chance in enumerate(self.chances, 1):
+            event = make(Goal(chance.event, 0), space, source, kept=kept if assigned else None)
+            name = "chance" if number == 1 else f"chance {number}"
+            weights = np.column_stack([x.weights for x in criteria])
+            events.append(Event(event, float(chance.at_least), name, weights, self.by_label))
+        return make(self.goal, space, source, kept=kept), events
 
 
 def _confirmed(objective: Objective, space: ActionSpace, point: np.ndarray) -> np.ndarray:
