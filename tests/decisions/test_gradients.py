@@ -16,6 +16,9 @@ from scipy import optimize
 import pymc_decide as pmd
 from pymc_decide._model.evaluate.constants import evaluate
 from pymc_decide._model.simulate.dependence import Dependence, averaged, dependence
+from pymc_decide.decisions.actions.region import Region
+from pymc_decide.decisions.risk import Criterion
+from pymc_decide.decisions.solvers.expansion import Expansion
 from tests.decisions.problems import cvar, trace_of, weighted
 from tests.decisions.test_plans import water_filling
 
@@ -311,3 +314,18 @@ def test_each_listed_mean_is_that_of_the_distribution():
     np.testing.assert_allclose(means, expected, rtol=1e-6)
     assert averaged(noises[0] * noises[0]) is None
     assert averaged(pm.Cauchy.dist(0, 1)) is None
+
+
+def test_a_step_under_cvar_passes_over_draws_of_weight_zero():
+    """Optimism comes from such steps, on each half of the draws."""
+    slopes = np.random.default_rng(0).normal(-1, 1, (4000, 3))
+    weights, point = np.repeat([1 / 2000, 0], 2000), np.array([1.0, 0, 0])
+    region, limits = Region.box(0 * point, np.ones(3), False, {}), np.array([-point, 1 - point])
+    here = Expansion(point, slopes @ point, slopes, np.ones(3), weights, np.eye(3))
+    move = here.best_step(Criterion(weights, 0.5), region, limits).move
+
+    def score(move):
+        return np.sort(slopes[:2000] @ (point + move))[1000:].mean() + move @ move / 2
+
+    best = optimize.minimize(score, 0 * point, method="Nelder-Mead", bounds=limits.T, tol=1e-8)
+    assert score(move) == pytest.approx(best.fun, rel=1e-5)

@@ -14,6 +14,8 @@ from pymc_decide.decisions.risk import Criterion
 
 _DIFFERENCE = 1e-6
 _BLOCK = 2**22
+# Under CVaR, so many draws on each side of the threshold may cross it in a first solution.
+_NEAR = 100
 
 
 class Step(NamedTuple):
@@ -93,20 +95,29 @@ class Expansion:
         below = Rows(matrix[row] * factors[:, None], ends * factors)
         level = Rows(matrix[equal] / norms[equal, None], floor[equal] / norms[equal])
 
-        bounds, weights = limits[:, free] / size, criterion.weights / criterion.worst
-        slope, excess, hinged = weights @ slopes, self.losses, (weights > 0) & bool(tail)
+        bounds, caps = limits[:, free] / size, criterion.weights / criterion.worst
+        above, near = np.ones(len(caps), dtype=bool), np.zeros(len(caps), dtype=bool)
+        excess = self.losses
         if tail:
-            reach = 2 * (np.abs(slopes) @ np.abs(bounds).max(axis=0)).max() + 1
             excess = (self.losses - criterion.threshold(self.losses[None])) / unit
-            excess = excess.clip(-3 * reach, 3 * reach)
+            above = excess > 0
+            for group in (above & (caps > 0), ~above & (caps > 0)):
+                order = np.flatnonzero(group)[np.argsort(np.abs(excess[group]))]
+                near[order[: _NEAR + len(free)]] = True
+            reach = 2 * (np.abs(slopes) @ np.abs(bounds).max(axis=0)).max() + 1
             bounds = np.column_stack([bounds, [-reach, reach]])
-            slope, slopes = (
-                np.append(0 * slope, 1),
-                np.column_stack([slopes, -np.ones(len(slopes))]),
-            )
-        hinges = Rows(slopes[hinged], -excess[hinged])
-        found = minimise(curvature, slope, bounds, below, level, hinges, weights[hinged])
-        move, weights[hinged] = np.zeros(len(self.point)), found.hinges
+            slopes = np.column_stack([slopes, -np.ones(len(caps))])
+            excess = excess.clip(-3 * reach, 3 * reach)
+        while True:
+            weights = caps * (above & ~near)
+            slope = weights @ slopes + np.append(np.zeros(len(free)), [1] * tail)
+            hinges = Rows(slopes[near], -excess[near])
+            found = minimise(curvature, slope, bounds, below, level, hinges, caps[near])
+            crossed = ((excess + slopes @ found.x > 0) != above) & ~near & (caps > 0)
+            if not (tail and crossed.any()):
+                break
+            near |= (np.abs(excess) <= np.abs(excess[crossed]).max()) & (caps > 0)
+        move, weights[near] = np.zeros(len(self.point)), found.hinges
         move[free] = found.x[: len(free)] * size
         prices = np.bincount(row, found.below * factors, len(norms)).astype(float)
         prices[equal] = found.equal / norms[equal]
