@@ -49,10 +49,6 @@ def first_look(function: UserFunction) -> np.ndarray:
     return typical
 
 
-def tables_for(function: UserFunction, _: Any, reach: float, declared: Any) -> Iterator[LossTable]:
-    return loss_tables(function, reach, declared)
-
-
 def loss_tables(
     function: UserFunction,
     reach: float,
