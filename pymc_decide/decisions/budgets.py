@@ -94,8 +94,9 @@ def _straight_reach(objective: Objective, region: Region) -> np.ndarray:
         straight = np.abs(rises[0, :-1] / rises[0, 1:] - 10) < 0.01
         rounded = np.abs((rises[1, 1:] / rises[0, 1:] - 1) * 1e6 - 1) > 0.005
     units = np.where(straight & rounded, _UNITS[1:, None], 0).max(axis=0)
-    # An item whose arithmetic loses no digits can take any step that is short enough.
-    shortest = units[units > 0].min() if units.any() else _UNITS[-1]
+    # An item that loses no digits, or is never straight, takes the shortest step that shows.
+    shows = (rises[1] > rises[0]) | (rises[1] < rises[0])
+    shortest = np.maximum(_UNITS[~shows[::-1].argmax(axis=0)], min(units[units > 0], default=0))
     return np.abs(way) * np.maximum(units, shortest) / _STEPS[0]
 
 

@@ -230,3 +230,14 @@ def test_the_first_unit_of_a_budget_in_any_units(response, level, budget, unit):
     slopes = worth.mean(axis=0) - 1 / 9
     expected = slopes if budget.dim else slopes.max()
     np.testing.assert_allclose(decision.budgets["marginal"] * unit, expected, rtol=0.01)
+
+
+@pytest.mark.parametrize("level", [0, 100])
+def test_the_first_unit_of_a_response_that_is_infinitely_steep(level):
+    decision = pmd.decide(
+        trace_of(worth=np.random.default_rng(0).gamma(4, [0.5, 1], (400, 2))),
+        actions=pmd.Real(0, np.inf, "product"),
+        utility=lambda d, x: level + d.worth * np.sqrt(x) - x,
+        constraints=pmd.Budget(1, 0),
+    )
+    assert decision.budgets["marginal"].item() > 1e7
