@@ -15,6 +15,7 @@ from pymc_decide._display import progress
 from pymc_decide._model.density import logp as density
 from pymc_decide.errors import InputError, LabelError, ModelMismatchError, UnreliableWeightsError
 from tests.importance.exact import SHAPE, Regression, assert_means, posterior
+from tests.traces import ar1
 
 DATA = Regression.simulate(10)
 ORDERED = pm.distributions.transforms.ordered
@@ -266,3 +267,13 @@ def test_a_new_model_needs_the_same_variables_and_labels(model, trace):
         pmd.what_if(trace, model, new_model=larger)
     with pytest.raises(LabelError, match="lacks 'x2'"):
         pmd.what_if(trace, model, new_model=Regression.simulate(10, 3).model())
+
+
+@pytest.mark.parametrize("seed", [1, 6, 7])
+def test_slow_chains_are_moved_where_their_weights_would_widen_the_error(seed):
+    with pm.Model() as model:
+        pm.Normal("mu")
+    trace = posterior(mu=ar1(0.95, SHAPE, seed))
+    changed = pmd.what_if(trace, model, priors={"mu": pm.Normal.dist(0.85)})
+    # Twice the error of the chains themselves, whose autocorrelation time is 39.
+    assert_means(changed, "mu", 0.85, most=2 * np.sqrt(39 / 4000))
