@@ -40,7 +40,7 @@ def verdict(example, question):
     except DecideError as refusal:
         if question in example.no_answer:
             return "no answer", example.no_answer[question]
-        return "refused", str(refusal)
+        return "refused", re.split(r"(?<=\.) (?=[A-Z])", str(refusal))[0]
     except WrongNumberError as fault:
         return "wrong", str(fault)
     except Exception as fault:
