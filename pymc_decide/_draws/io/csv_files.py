@@ -7,16 +7,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._compat.frames import CHAIN, frame_groups
+from pymc_decide._compat.frames import CHAIN, frame_groups, totals_among
 from pymc_decide._display.messages import listed
 from pymc_decide.errors import DecideError, TraceFileError
 
 SUFFIXES = (".csv", ".tsv", ".txt")
-_LAST_ROWS, _COLUMNS_COMPARED = 8, 50  # Where a spreadsheet's formulas are looked for.
 _DECIMAL = re.compile(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?")
 _WHOLE = re.compile(r"[-+]?\d+([eE][-+]?\d+)?")
 _NO_THOUSANDS = re.compile(r"\.(\d{1,2}|\d{4,})(?![\d.])|(?<![\d.])(0|\d{4,})\.\d")
@@ -94,7 +92,6 @@ def _table(path: Path) -> pd.DataFrame:
             "values in the next. Keep one line of names, directly above the draws, and quote "
             "names that hold a comma."
         )
-    _refuse_summaries(table, path)
     # A first column without a name numbers the rows, as pandas and R write them.
     table = table if names[0] else table.set_axis(table[0].to_numpy())
     unused = [at for at, x in enumerate(names) if not x and (at == 0 or table[at].isna().all())]
@@ -105,25 +102,9 @@ def _table(path: Path) -> pd.DataFrame:
         table = table.iloc[_not_draws(settings, path) :].rename(columns=_bracketed)
     if table.empty:
         raise TraceFileError(f"{path} ends before its first draw. Let the sampler finish.")
+    if complaint := totals_among(table):
+        raise TraceFileError(f"{path} has totals or notes among its draws. {complaint}")
     return table
-
-
-def _refuse_summaries(table: pd.DataFrame, path: Path) -> None:
-    """Last rows that hold the sum or the mean of those above, whatever their labels."""
-    numbers = table.select_dtypes("number").iloc[:, :_COLUMNS_COMPARED]
-    for at in range(max(len(table) - _LAST_ROWS, 1), len(table)):
-        above, row = numbers[:at], numbers.iloc[at]
-        filled = row.notna() & ((above != 0).sum() > 2)
-        # Few whole numbers can have the next as their sum or mean by chance.
-        is_sum = np.isclose(above.sum(), row, rtol=1e-4, atol=0), row.abs() > above.abs().max()
-        is_mean = (above.mean() - row).abs() < 1e-6 * above.std(), row % 1 != 0
-        if any(
-            equal[filled].all() and telling[filled].any() for equal, telling in (is_sum, is_mean)
-        ):
-            raise TraceFileError(
-                f"{path} has totals or notes below its draws: row {at + 1} holds the sum or mean "
-                "of those above. Delete the rows that are no draws."
-            )
 
 
 def _width(cells: list[str]) -> int:

@@ -115,7 +115,7 @@ def test_a_file_as_people_save_it(tmp_path, text):
         (b"run,a\nx,1\ny,2\nz,3\nAll,6\n", "totals or notes"),
         (b",a\n0,1\n1,2\nsd,0.7\n", "totals or notes"),
         (b"run,a\nx,1\ny,2\nz,4\nMean,2.3\nSD,1.5\n", "labelled 'Mean'"),
-        (b"a,b\n1,2\n2,2\n4,5\n2.33333333,3\n1.52752523,1.73205081\n", "row 4 holds the sum or"),
+        (b"a,b\n1,2\n2,2\n4,5\n2.33333333,3\n1.52752523,1.73205081\n", "Row 4 holds the sum or"),
         (b"home,draw\n0.5,0.2\n0.4,0.3\n", "'draw' holds fractions"),
         (b"# method = optimize\nlp__,a\n1,2\n", "Stan's optimize"),
     ],
@@ -167,3 +167,30 @@ def test_files_that_are_not_chains_of_one_model(tmp_path):
     for names, message in [("ab", "only one of them has 'k', 'n'"), ("aa", "twice"), ("", "path")]:
         with pytest.raises(TraceFileError, match=message):
             pmd.open_trace([tmp_path / f"{name}.csv" for name in names])
+
+
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize("rows", [["sum"], ["std", "max", "sum"], ["mean"]])
+def test_a_total_without_a_label_is_refused(tmp_path, rows, way):
+    draws = FRAME[["a", "n"]].assign(constant=0.1)
+    table = pd.concat([draws, draws.agg(rows)])[::way].reset_index(drop=True)
+    message = f"Row {len(table) if way == 1 else 1} holds the sum or mean"
+    for frame in (table, pl.DataFrame(table.to_dict("list"))):
+        with pytest.raises(InputError, match=message):
+            pmd.summary(frame)
+    table.to_csv(tmp_path / "draws.csv")
+    with pytest.raises(TraceFileError, match=message):
+        pmd.open_trace(tmp_path / "draws.csv")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"a": [1, 2, 3, 6], "weather": ["sun", "sun", "sun", "rain"]},
+        {"a": [0.1, 0.3, 0.2] * 50},
+        {"a": pd.Series([1e-7, *[0.5] * 99], dtype=object)},
+    ],
+)
+def test_draws_that_resemble_a_summary_by_chance_all_count(columns):
+    estimate = pmd.point_estimate(pd.DataFrame(columns), var_names="a")["a"]
+    assert estimate == pytest.approx(np.mean(columns["a"]))
