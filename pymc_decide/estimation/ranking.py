@@ -203,12 +203,21 @@ def _evaluated(event: Callable[[xr.Dataset], xr.DataArray], draws: Draws) -> xr.
 def _require_draw_by_draw(
     event: Callable[[xr.Dataset], xr.DataArray], draws: Draws, happens: xr.DataArray
 ) -> None:
-    """A mean or quantile inside the event ignores the weights. Changing other draws exposes it."""
-    time, size = draws.sample_dims[-1], draws.data.sizes[draws.sample_dims[-1]]
-    kept = {time: slice(size // 2)}
-    changed = draws.data.isel({time: np.where(np.arange(size) < size // 2, np.arange(size), 0)})
-    again = event(changed.assign_coords(draws.data.coords))
-    if not in_order_of(again, happens, draws.sample_dims, "the event")[kept].equals(happens[kept]):
+    """A mean or quantile inside the event ignores the weights. Changing other draws exposes it.
+
+    Half of the draws become the heaviest, which moves such a number the way that the weights do.
+    """
+    data, dims = draws.data, draws.sample_dims
+    time, heaviest = max(dims, key=data.sizes.__getitem__), draws.weights.variable.argmax(...)
+    place: dict = {dim: heaviest[dim] for dim in dims}  # type: ignore[call-overload]
+    kept = xr.Variable([time], np.arange(data.sizes[time]) % 2 == 0)
+    changed = {
+        name: x.where(kept, x.isel(place, missing_dims="ignore"))
+        for name, x in data.data_vars.variables.items()
+        if time in x.dims
+    }
+    again = in_order_of(event(data.assign(changed)), happens, dims, "the event")
+    if ((again.variable != happens.variable) & kept).any():
         raise InputError(
             "The event depends on other draws, as through their mean, and that ignores the "
             "weights. Get the number from point_estimate, and use it in the event."

@@ -105,6 +105,14 @@ def test_a_mean_over_weighted_draws_is_refused_and_the_advice_gives_one_half():
     assert table["mcse"].max() < 0.01
 
 
+def test_a_mean_of_counts_is_refused_although_it_must_pass_a_whole_number_to_show():
+    counts = np.random.default_rng(0).poisson(3.4, (2, 500, 2))
+    counts[:, 0] = 3
+    trace = xr.Dataset({"k": ((*SAMPLE, "shop"), counts)})
+    with pytest.raises(InputError, match="ignores the weights"):
+        pmd.select(pmd.reweight(trace, trace.k[..., 0] / 4), lambda d: d.k > d.k.mean(), fdr=0.1)
+
+
 def test_refusals():
     gap = TRACE.where((TRACE["draw"] != 3) | (TRACE["shop"] != "c"))
     bar = xr.DataArray(np.zeros(5), {"shop": list("abcdE")})
