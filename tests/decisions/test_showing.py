@@ -92,7 +92,19 @@ def test_long_tables_show_the_largest_changes(orders):
     assert shown == list(changes.index[:50])
     np.testing.assert_array_equal(ranges.lines[0].get_xdata(), orders.action.sel(product=shown))
     assert ranges.get_ylabel() == "product (50 largest changes of 60)"
-    assert [line.split()[0] for line in repr(orders).splitlines()[-12:]] == shown[:12]
+    printed = [line.split()[0] for line in repr(orders).splitlines()[-12:]]
+    cuts = [label for label in shown if orders.action.sel(product=label) < 2]
+    rises = [label for label in shown if orders.action.sel(product=label) > 2]
+    assert printed == [label for label in shown if label in cuts[:6] + rises[:6]]
+
+
+def test_many_large_cuts_do_not_hide_the_rises():
+    ideal = np.r_[np.zeros(15), np.full(10, 10), 11:16].astype(float)
+    trace = trace_of(ideal=np.tile(ideal, (40, 1)))
+    actions = pmd.Integer(0, 20, "product")
+    decision = pmd.decide(trace, actions=actions, loss=lambda d, x: (x - d.ideal) ** 2, baseline=10)
+    chosen = [line.split()[1] for line in repr(decision).splitlines()[-12:]]
+    assert chosen == [*"0" * 7, "15", "14", "13", "12", "11"]
 
 
 def test_a_stacked_dimension_has_its_names_on_the_axis():

@@ -95,12 +95,19 @@ def leading_rows(result: ScenarioResult, count: int) -> tuple[np.ndarray, str]:
     elif len(rows) <= count:
         return np.arange(len(rows)), ""
     elif result.kind == "items" and result.gain is not None:
-        size, basis = abs(rows["action"] - np.ravel(result.gain.baseline)), "largest changes"
+        change = rows["action"].to_numpy() - np.ravel(result.gain.baseline)
+        size, basis = abs(change), "largest changes"
     elif result.spend is not None:
         size, basis = abs(result.spend).sum(axis=0), "largest by spend"
     else:
         size, basis = abs(rows["value" if result.kind == "segments" else "action"]), "largest"
-    return np.argsort(-np.asarray(size, float), kind="stable")[:count], basis * (len(rows) > count)
+    order = np.argsort(-np.asarray(size, float), kind="stable")
+    if basis == "largest changes":
+        # Cuts and rises take turns, since a budget moves from the ones to the others.
+        signs = pd.Series(np.sign(change[order]))
+        turns = signs.groupby(signs).cumcount().mask(signs == 0, len(rows))
+        order = order[np.sort(np.argsort(turns.to_numpy(), kind="stable")[:count])]
+    return order[:count], basis * (len(rows) > count)
 
 
 def named(result: ScenarioResult, baseline: bool = False) -> str:
