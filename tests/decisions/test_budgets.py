@@ -249,3 +249,27 @@ def test_stacked_dimensions_give_a_quantity_for_each_pair():
 def test_a_decision_can_be_pickled():
     decision = pmd.decide(SHOP.trace, actions=ORDERS, loss=newsvendor)
     assert pickle.loads(pickle.dumps(decision)).evpi == decision.evpi
+
+
+def test_whole_numbers_that_interact_meet_equations_that_no_rounding_meets():
+    rows = np.array([[101, 201, 328, 3182, 2219], [1, 2, 3, 4, 5], [1, 1, 1, 1, 1]])
+    answer = np.array([14, 15, 20, 24, 5])
+    decision = pmd.decide(
+        trace_of(x=np.tile(answer, (40, 1))),
+        actions=pmd.Integer(0, 30, dim="product"),
+        loss=lambda d, a: abs(a - d.x).max("product"),
+        constraints=LinearConstraint(rows, rows @ answer, rows @ answer),
+    )
+    np.testing.assert_array_equal(decision.action, answer)
+
+
+def test_a_pair_that_overspends_within_the_solvers_tolerance_is_not_chosen():
+    worth = np.random.default_rng(0).normal([3.2, 3, 1.2, *[1] * 27], 0.1, (40, 30))
+    decision = pmd.decide(
+        trace_of(worth=worth),
+        actions=pmd.Integer(0, 1, dim="product"),
+        utility=lambda d, a: a * d.worth,
+        risk=pmd.CVaR(worst=0.5),
+        constraints=LinearConstraint([0.5, 0.5 + 1e-7, *[0.45] * 28], ub=1),
+    )
+    np.testing.assert_array_equal(np.flatnonzero(decision.action), [0, 2])

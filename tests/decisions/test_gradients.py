@@ -329,3 +329,32 @@ def test_a_step_under_cvar_passes_over_draws_of_weight_zero():
 
     best = optimize.minimize(score, 0 * point, method="Nelder-Mead", bounds=limits.T, tol=1e-8)
     assert score(move) == pytest.approx(best.fun, rel=1e-5)
+
+
+def test_a_start_is_found_among_more_constraints_than_a_repair_can_meet():
+    rng = np.random.default_rng(1)
+    rows, ideal = rng.normal(size=(60, 22)), rng.random(22)
+    decision = pmd.decide(
+        trace_of(x=np.tile(ideal, (40, 1))),
+        actions=pmd.Real(0, 1, dim="product"),
+        loss=lambda d, a: ((a - d.x) ** 2).sum("product") + (a - d.x).sum("product") ** 2,
+        constraints=optimize.LinearConstraint(rows, ub=rows @ ideal + rng.random(60) / 10),
+    )
+    assert decision.first_result.method == "exact gradients"
+    np.testing.assert_allclose(decision.action, ideal, atol=1e-5)
+
+
+def test_simulation_alone_gives_no_worth_for_the_first_unit_of_a_budget():
+    with pm.Model(coords={"product": ["p0", "p1"]}) as model:
+        spend, worth = pm.Data("x", np.ones(2), dims="product"), pm.Normal("worth", dims="product")
+        pm.Normal("y", worth * pt.minimum(1e4 * spend, 1), 0.1, observed=[1, 1], dims="product")
+    decision = pmd.decide(
+        trace_of(worth=np.tile([3.0, 2.0], (40, 1))),
+        actions=pmd.Real(0, 1e-3, dim="product"),
+        utility=lambda d, x: np.maximum(d.y, -5),
+        constraints=pmd.Budget(1, [0, 5e-5]),
+        model=model,
+        control="x",
+        random_seed=1,
+    )
+    np.testing.assert_allclose(decision.budgets["marginal"], [np.nan, 3e4], rtol=1e-6)

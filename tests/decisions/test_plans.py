@@ -241,3 +241,39 @@ def test_the_first_unit_of_a_response_that_is_infinitely_steep(level):
         constraints=pmd.Budget(1, 0),
     )
     assert decision.budgets["marginal"].item() > 1e7
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+@pytest.mark.parametrize("summed", [False, True])
+@pytest.mark.parametrize("limit", ["bound", "budget"])
+def test_the_next_unit_goes_to_an_item_at_zero_in_other_units(limit, summed, unit):
+    trace = trace_of(worth=np.random.default_rng(0).normal([3, 0.2], 0.1, (400, 2)))
+    cost = xr.DataArray([unit, 1], coords=[trace["product"]])
+
+    def utility(draws, x):
+        gains = draws.worth * np.tanh(cost * x)
+        return gains.sum("product") if summed else gains
+
+    own = [pmd.Budget(cost * [1, 0], 1), pmd.Budget(cost * [0, 1], 0)]
+    decision = pmd.decide(
+        trace,
+        actions=pmd.Real(0, [1 if limit == "bound" else 9, 9] / cost, "product"),
+        utility=utility,
+        constraints=pmd.Budget(cost, 1) if limit == "bound" else own,
+    )
+    _, _, marginal, mcse = decision.budgets.iloc[-1]
+    assert marginal == pytest.approx(trace.worth.values[..., 1].mean(), rel=0.01)
+    assert mcse == pytest.approx(0.1 / np.sqrt(400), rel=0.3)
+
+
+def test_a_whole_number_at_zero_steps_by_one_beside_a_large_one():
+    trace = trace_of(worth=np.random.default_rng(0).normal([3, 0.2], 0.1, (400, 2)))
+    cost = xr.DataArray([2.0**-14, 1], coords=[trace["product"]])
+    decision = pmd.decide(
+        trace,
+        actions=pmd.Integer(0, [1, 9] / cost, "product"),
+        utility=lambda d, x: d.worth * np.tanh(cost * x),
+        constraints=pmd.Budget(cost, 1),
+    )
+    first = trace.worth.values[..., 1].mean() * np.tanh(1)
+    assert decision.budgets["marginal"].item() == pytest.approx(first)

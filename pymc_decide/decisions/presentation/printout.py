@@ -76,7 +76,8 @@ def _of_totals(overview: Overview, totals: pd.Index) -> Report:
         row = {result.measure: with_error(result.value, result.mcse)}
         if len(result.budgets) == 1:
             ((used, _, marginal, mcse),) = result.budgets.values
-            row |= {"used": in_full(used), "marginal value": with_error(marginal, mcse)}
+            worth = "" if np.isnan(marginal) else with_error(marginal, mcse)
+            row |= {"used": in_full(used), "marginal value": worth}
         rows.append(row | {"choose": named(result)})
     title = "Decision by total" + _of(len(rows), len(results), "evenly spaced")
     return _report(overview, title, [], pd.DataFrame(rows, totals[places]).fillna(""))
