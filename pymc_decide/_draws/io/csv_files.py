@@ -10,7 +10,8 @@ from pathlib import Path
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._compat.frames import CHAIN, frame_groups, totals_among
+from pymc_decide._compat.frames import CHAIN, DRAW, frame_groups
+from pymc_decide._compat.summary_rows import totals_among
 from pymc_decide._display.messages import listed
 from pymc_decide.errors import DecideError, TraceFileError
 
@@ -102,7 +103,7 @@ def _table(path: Path) -> pd.DataFrame:
         table = table.iloc[_not_draws(settings, path) :].rename(columns=_bracketed)
     if table.empty:
         raise TraceFileError(f"{path} ends before its first draw. Let the sampler finish.")
-    if complaint := totals_among(table):
+    if complaint := totals_among(table.loc[:, [x.lower() not in CHAIN + DRAW for x in table]]):
         raise TraceFileError(f"{path} has totals or notes among its draws. {complaint}")
     return table
 
