@@ -169,15 +169,15 @@ CASES = {
 
 def main(runs=100):
     rng = np.random.default_rng(8)
-    print("| Case | Exact | Mean estimate | Its sd | Mean MCSE | Within 2 MCSE |")
-    print("|---|---|---|---|---|---|")
+    print("| Case | Exact | Mean estimate | Its sd | Median MCSE | Within 2 MCSE | Infinite MCSE |")
+    print("|---|---|---|---|---|---|---|")
     for name, (run, exact) in CASES.items():
         rows = [run(rng).iloc[0, :2] for _ in range(runs)]
         value, mcse = np.array(rows, dtype=float).T
         covered = np.mean(np.abs(value - exact) <= 2 * mcse)
         print(
             f"| {name} | {exact:.3f} | {value.mean():.3f} | {value.std(ddof=1):.3f} "
-            f"| {mcse.mean():.3f} | {covered:.0%} |",
+            f"| {np.median(mcse):.3f} | {covered:.0%} | {np.isinf(mcse).mean():.0%} |",
             flush=True,
         )
 

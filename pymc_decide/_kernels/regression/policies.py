@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.special import ndtr
 
+from pymc_decide._kernels.mcse import sampled_error
 from pymc_decide._kernels.regression.fit import FOLDS, Fit, all_then_without, regress, runs
 from pymc_decide._kernels.weighting import Weighting
 
@@ -69,7 +70,9 @@ def best_policy(
     for rival in rivals:
         other = pay(rival)
         lead = other[1] - paid[1]
-        own_error, paired_error = weighting.mean_error(np.stack([other[1], lead])).mcse
+        # Not widened for a heavy tail, since a few ruinous picks are the very reason to switch.
+        errors = sampled_error(np.stack([other[1], lead]), weights, weighting.chains)
+        own_error, paired_error = errors[1]
         if lead @ weights > min(own_error, 2 * paired_error):
             picks, paid = rival, other
 

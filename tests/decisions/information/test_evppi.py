@@ -206,6 +206,15 @@ def test_a_quantity(trace, loss, parameters, exact):
     assert table["evppi"].item() <= decision.evpi
 
 
+@pytest.mark.parametrize("seed", [2, 20, 27])
+def test_a_few_ruinous_picks_do_not_hide_the_value(seed):
+    a, b = np.random.default_rng(seed).normal(size=(10, 4, 1200))[:2, :, 200:]
+    draws = xr.Dataset({"a": (("chain", "draw"), 1.5 * a), "b": (("chain", "draw"), 1.5 * b)})
+    table = pmd.evppi(pmd.decide(draws, actions=pmd.Real(-30, 30), loss=linex), "a")
+    # The estimate is about log mean exp(-a), whose sd is the root of (e^2.25 - 1) / 4,000.
+    assert table["evppi"].item() == pytest.approx(1.5**2 / 2, abs=4 * 0.046)
+
+
 @pytest.mark.parametrize("bounds", [(0, 1), (-1e6, 1e6)])
 def test_a_quantity_that_single_draws_would_put_at_the_extremes(trace, bounds):
     decision = pmd.decide(
