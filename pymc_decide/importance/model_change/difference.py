@@ -26,6 +26,7 @@ from pymc_decide.errors import DecideError, InputError, ModelMismatchError, Unsu
 
 # With fewer observations, evaluating them all costs less than building a model of a few.
 FEW_ROWS = 500
+CANCELLED = 1e6  # a sum this much smaller than one of its terms has lost digits that matter
 TRIAL_DRAWS = 8  # enough to expose a model that cannot be evaluated on other rows
 
 
@@ -41,7 +42,17 @@ class Difference:
     order: Reordering  # points are given in the old model's order
 
     def log_density(self, points: Points) -> np.ndarray:
-        """The changed model's. The terms that stay are taken from the old one, which is built."""
+        """The changed model's, from sums of terms that are compiled already if that is cheap."""
+        if any(density is self.old and {*names} - {*self.old.free} for density, names in self.lost):
+            return self._by_its_terms(points)
+        old = self.old.total(points)
+        with np.errstate(invalid="ignore"):
+            values = old + self.log_ratios(points)
+        if (inexact := ~(np.abs(old) < CANCELLED * (1 + np.abs(values)))).any():
+            values[inexact] = self._by_its_terms(take(points, np.flatnonzero(inexact)))
+        return values
+
+    def _by_its_terms(self, points: Points) -> np.ndarray:
         new = density_of(self.model)
         same = [name for name in self.old.terms if name not in self.terms]
         changed = [name for name in new.terms if name in self.terms]
